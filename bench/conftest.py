@@ -1,0 +1,55 @@
+"""The `race` fixture, which times fastrl beside its baselines, and the table of ratios that ends a run."""
+
+import statistics
+import time
+
+import pytest
+
+ROWS = []
+
+
+@pytest.fixture
+def race(benchmark, request):
+    """Time `ours` and each of `baselines` (a dict of name: function) in turns, so that noise falls on all alike.
+
+    `per` is the number of steps or calls in one run of a function, and `target` the ratio to the fastest baseline
+    that fastrl aims for. Every function runs once first, untimed, which leaves compilation out.
+    """
+
+    def run(ours, baselines=None, *, target=None, per=1, rounds=7):
+        baselines = baselines or {}
+        seconds = {name: [] for name in baselines}
+
+        def time_baselines():
+            for name, baseline in baselines.items():
+                began = time.perf_counter()
+                baseline()
+                seconds[name].append(time.perf_counter() - began)
+
+        for contender in (ours, *baselines.values()):
+            contender()
+        benchmark.pedantic(ours, setup=time_baselines, rounds=rounds)
+        row = {"ours": benchmark.stats["median"] / per, "target": target}
+        row["baselines"] = {name: statistics.median(times) / per for name, times in seconds.items()}
+        benchmark.extra_info.update(row)
+        ROWS.append((request.node.name.removeprefix("test_"), row))
+
+    return run
+
+
+def duration(seconds):
+    unit, scale = next((u, s) for u, s in [("s", 1), ("ms", 1e-3), ("us", 1e-6), ("ns", 0)] if seconds >= s)
+    return f"{seconds / (scale or 1e-9):.3g} {unit}"
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.section("fastrl against the fastest baseline (medians)")
+    for name, row in ROWS:
+        line = f"{name:<58}{duration(row['ours']):>9}"
+        if row["baselines"]:
+            ratio = min(row["baselines"].values()) / row["ours"]
+            line += f"{ratio:8.2f}x"
+            if row["target"]:
+                line += f"  target {row['target']:.3g}x {'met' if ratio >= row['target'] else 'MISSED'}"
+            line += "  | " + ", ".join(f"{peer} {duration(seconds)}" for peer, seconds in row["baselines"].items())
+        terminalreporter.write_line(line)

@@ -1,0 +1,69 @@
+"""Checks of scalar arguments. Each returns the plain Python value, or raises an error that names the argument."""
+
+import math
+import operator
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import numpy as np
+
+Option = TypeVar("Option")
+
+LARGEST_COUNT = 2**62
+
+
+def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    """A finite real number in [low, high]."""
+    if type(value) is not float:
+        array = np.asarray(value)
+        if array.ndim or array.dtype.kind not in "iuf":
+            raise TypeError(f"{name} must be a number, not {value!r}")
+        value = float(array)
+    if not math.isfinite(value):
+        raise ValueError(f"{name} must be finite, not {value}")
+    if not low <= value <= high:
+        raise ValueError(f"{name} must be in [{low:g}, {high:g}], not {value}")
+    return value
+
+
+def fraction(name: str, value: Any) -> float:
+    """A number in [0, 1], such as gamma."""
+    return number(name, value, 0.0, 1.0)
+
+
+def positive(name: str, value: Any) -> float:
+    """A finite number above 0."""
+    value = number(name, value)
+    if value <= 0:
+        raise ValueError(f"{name} must be above 0, not {value}")
+    return value
+
+
+def count(name: str, value: Any, low: int = 1, high: int = LARGEST_COUNT) -> int:
+    """A whole number in [low, high]. People write a million as 1e6, so whole floats pass."""
+    if isinstance(value, float | np.floating):
+        if not float(value).is_integer():
+            raise ValueError(f"{name} must be a whole number, not {value}")
+        value = int(value)
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    value = operator.index(value)
+    if value < low:
+        raise ValueError(f"{name} must be at least {low:,}, not {value:,}")
+    if value > high:
+        raise ValueError(f"{name} must be at most {high:,}, not {value:,}")
+    return value
+
+
+def flag(name: str, value: Any) -> bool:
+    """True or False. Anything else is refused, since a string such as "no" would count as true."""
+    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def choice(name: str, value: Option, options: Collection[Option]) -> Option:
+    """One of a few named options."""
+    if value not in list(options):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+    return value

@@ -1,0 +1,1 @@
+"""The Cython modules, built from csrc/. Nothing here imports Numba."""

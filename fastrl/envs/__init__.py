@@ -1,0 +1,5 @@
+"""Environments: ready-made problems, and the one interface through which every agent runs them."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

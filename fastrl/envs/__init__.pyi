@@ -1,0 +1,3 @@
+from .mazes import maze as maze
+from .registry import make as make
+from .simulator import Simulator as Simulator
