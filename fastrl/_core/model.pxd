@@ -1,0 +1,24 @@
+from libc.stdint cimport int32_t, int64_t, uint8_t
+
+
+cdef struct Arrays:  # see Model
+    int64_t n_states
+    const int64_t* pair_start
+    const int32_t* action
+    const double* reward
+    const uint8_t* ends
+    const int64_t* row_start
+    const int32_t* column
+    const double* prob
+    bint runs
+
+
+cdef class Model:
+    cdef Arrays c
+    cdef readonly object pair_start, action, reward, ends, row_start, column, prob
+    cdef readonly bint runs, leaks
+    cdef readonly int64_t n_states, n_pairs, n_entries, longest_row
+
+
+cdef inline int64_t successor(const Arrays* m, int64_t pair, int64_t entry) noexcept nogil:
+    return m.column[pair] + entry - m.row_start[pair] if m.runs else m.column[entry]

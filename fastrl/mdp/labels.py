@@ -1,0 +1,66 @@
+"""The names that users give to states and actions, and the indices that stand for them."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_LABELS = 2**31 - 1  # indices are stored in 32 bits
+
+
+class Labels:
+    """Distinct labels in order. Plain indices are a range, which takes no memory."""
+
+    def __init__(self, kind: str, labels: Iterable[Hashable]) -> None:
+        self.kind = kind
+        self.labels: Sequence[Any] = labels if isinstance(labels, range) else tuple(as_list(labels))
+        if not 0 < len(self) <= MAX_LABELS:
+            raise ValueError(f"a model needs between 1 and {MAX_LABELS:,} {kind}s, not {len(self):,}")
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def positions(self) -> dict[Hashable, int]:
+        positions = dict(zip(self.labels, range(len(self)), strict=True))
+        if len(positions) < len(self):
+            twice = next(label for i, label in enumerate(self.labels) if positions[label] != i)
+            raise ValueError(f"{self.kind} {twice!r} is listed twice")
+        return positions
+
+    def index(self, label: Any) -> int:
+        if isinstance(label, np.generic) and label.dtype.kind not in "mM":
+            label = label.item()
+        try:
+            if isinstance(self.labels, range):
+                hash(label)
+                return self.labels.index(label)
+            return self.positions[label]
+        except (KeyError, ValueError):
+            raise UnknownLabel(f"{label!r} is not one of the model's {self.kind}s") from None
+
+    def indices(self, labels: Iterable[Any]) -> NDArray[np.int64]:
+        return np.array([self.index(label) for label in as_list(labels)], np.int64)
+
+
+class UnknownLabel(ValueError, IndexError):
+    """A bad value, and where labels are indices also a bad index."""
+
+
+def as_list(labels: Any) -> list[Any]:
+    """Labels as plain Python values. Each row of a table is one label, a tuple."""
+    if getattr(labels, "ndim", 1) == 2:
+        return list(map(tuple, np.asarray(labels).tolist()))
+    if isinstance(labels, np.ndarray) and labels.dtype.kind in "mM":
+        return list(labels)  # tolist would turn nanosecond times into integers
+    return labels.tolist() if hasattr(labels, "tolist") else list(labels)
+
+
+def sorted_if_possible(labels: Iterable[Any]) -> list[Any]:
+    labels = list(labels)
+    try:
+        return sorted(labels)
+    except TypeError:
+        return labels
