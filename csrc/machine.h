@@ -1,0 +1,16 @@
+/* What Cython cannot say: prefetching, a lock, and choosing vector instructions at run time. */
+#include <sched.h>
+#include <stdint.h>
+
+#define prefetch(address) __builtin_prefetch(address)
+#define high_product(a, b) ((uint64_t)(((unsigned __int128)(a) * (b)) >> 64))
+
+static inline void acquire(int *lock) { while (__atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE)) sched_yield(); }
+static inline void release(int *lock) { __atomic_store_n(lock, 0, __ATOMIC_RELEASE); }
+
+/* A function that returns `dispatched` is compiled, with all that it calls, once for each instruction set. */
+#if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12 && !defined(__clang__)
+#define dispatched __attribute__((flatten, target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default"))) void
+#else
+#define dispatched void
+#endif

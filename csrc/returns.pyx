@@ -1,0 +1,271 @@
+"""Returns and advantages.
+
+All but n-step returns are one recurrence, run backwards in time: y[t] = term[t] + decay[t] * y[t + 1], where decay is
+0 at an episode's end. It runs a cache-sized tile at a time, and sums in float64 whatever the arrays' dtype.
+"""
+
+from cython cimport floating
+from libc.math cimport isfinite, pow
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy, memset
+
+from machine cimport dispatched, prefetch
+
+from fastrl._core.views cimport *
+
+cdef enum:
+    TILE = 512  # elements
+    NARROW = 4  # up to this many columns, vectors across a row do not pay
+
+cdef struct Steps:
+    View rewards, values, next_values, terminated, truncated, out
+    int64_t length, width
+    bint only_last  # next_values is just the value after the last step
+    double gamma, lam
+    int64_t n_step  # 0 for the recurrence
+
+cdef double[TILE] ZEROS
+
+
+# ---- Reading a tile of any dtype
+
+cdef inline void convert(const number* source, floating* target, int64_t count) noexcept nogil:
+    cdef int64_t i
+    for i in range(count):
+        target[i] = <floating>source[i]
+
+
+cdef inline const floating* numbers(View view, int64_t start, int64_t count, floating* spare) noexcept nogil:
+    cdef int64_t i
+    if view.dtype == ABSENT:
+        return <floating*>ZEROS
+    if view.dtype == (FLOAT32 if sizeof(floating) == 4 else FLOAT64):
+        return <floating*>view.data + start
+    if view.dtype == FLOAT32:
+        convert(<float*>view.data + start, spare, count)
+    elif view.dtype == FLOAT64:
+        convert(<double*>view.data + start, spare, count)
+    elif view.dtype == INT64:
+        convert(<int64_t*>view.data + start, spare, count)
+    else:
+        for i in range(count):
+            spare[i] = <floating>number_at(view, start + i)
+    return spare
+
+
+cdef inline void nonzero(const number* source, uint8_t* target, int64_t count) noexcept nogil:
+    cdef int64_t i
+    for i in range(count):
+        target[i] = source[i] != 0
+
+
+cdef inline const uint8_t* flags(View view, int64_t start, int64_t count, uint8_t* spare) noexcept nogil:
+    if view.dtype == ABSENT:
+        return <uint8_t*>ZEROS
+    if view.dtype <= UINT8:
+        return <uint8_t*>view.data + start
+    if view.dtype == FLOAT32:
+        nonzero(<float*>view.data + start, spare, count)
+    elif view.dtype == FLOAT64:
+        nonzero(<double*>view.data + start, spare, count)
+    elif view.dtype <= UINT16:
+        nonzero(<uint16_t*>view.data + start, spare, count)
+    elif view.dtype <= UINT32:
+        nonzero(<uint32_t*>view.data + start, spare, count)
+    else:
+        nonzero(<uint64_t*>view.data + start, spare, count)
+    return spare
+
+
+# ---- The recurrence
+
+cdef inline void fill_terms(
+    const Steps* steps, int64_t start, int64_t count, bint last, double* term, double* decay, floating* spare
+) noexcept nogil:
+    """The terms and decays of `count` elements from `start`; `last` if they belong to the last step."""
+    cdef uint8_t[2 * TILE] spare_flags
+    cdef const uint8_t* terminated = flags(steps.terminated, start, count, spare_flags)
+    cdef const uint8_t* truncated = flags(steps.truncated, start, count, &spare_flags[TILE])
+    cdef const floating* rewards = numbers(steps.rewards, start, count, spare)
+    cdef const floating* values = numbers(steps.values, start, count, spare + TILE)
+    cdef const floating* next_values
+    if not steps.only_last:
+        next_values = numbers(steps.next_values, start, count, spare + 2 * TILE)
+    elif last:
+        next_values = numbers(steps.next_values, start % steps.width, count, spare + 2 * TILE)
+    else:
+        next_values = numbers(steps.values, start + steps.width, count, spare + 2 * TILE)
+
+    # An advantage always bootstraps in full. Within an episode, a return takes the share lam from the next return.
+    cdef double gamma = steps.gamma, carried = 0 if last else gamma * steps.lam
+    cdef double within = gamma if steps.values.dtype != ABSENT else gamma - carried
+    cdef double share, next_value
+    cdef int64_t i
+    for i in range(count):
+        share = gamma if truncated[i] else within
+        share = 0 if terminated[i] else share
+        next_value = next_values[i]
+        term[i] = rewards[i] + share * (next_value if share != 0 else 0) - values[i]
+        decay[i] = 0 if terminated[i] | truncated[i] else carried
+
+
+cdef inline void scan_rows(const double* term, const double* decay, double* y, int64_t rows, int64_t width) noexcept nogil:
+    """Run the recurrence a row at a time. Row `rows` of y holds the results of the step after."""
+    cdef int64_t t, i
+    cdef double later
+    for t in range(rows - 1, -1, -1):
+        for i in range(t * width, (t + 1) * width):
+            later = y[i + width]
+            y[i] = term[i] + decay[i] * (later if decay[i] != 0 else 0)
+
+
+cdef inline bint scan_columns(const double* term, const double* decay, double* y, int64_t rows, int64_t w) noexcept nogil:
+    """The same, down each column in blocks of four steps, so that only one product a block waits for the last.
+
+    Here 0 * inf would cross an episode's end. It would also reach row 0, and then the result is False.
+    """
+    cdef int64_t column, i
+    cdef double later, block
+    for column in range(w):
+        i = rows * w + column
+        later = y[i]
+        while i >= 4 * w:
+            i -= 4 * w
+            y[i + 3 * w] = term[i + 3 * w] + decay[i + 3 * w] * later
+            y[i + 2 * w] = term[i + 2 * w] + decay[i + 2 * w] * y[i + 3 * w]
+            y[i + w] = term[i + w] + decay[i + w] * y[i + 2 * w]
+            block = term[i] + decay[i] * (term[i + w] + decay[i + w] * (term[i + 2 * w] + decay[i + 2 * w] * term[i + 3 * w]))
+            y[i] = later = block + decay[i] * decay[i + w] * decay[i + 2 * w] * decay[i + 3 * w] * later
+        while i >= w:
+            i -= w
+            y[i] = later = term[i] + decay[i] * later
+        if not isfinite(later):
+            return False
+    return True
+
+
+cdef inline void recur(const Steps* steps, floating* out) noexcept nogil:
+    cdef double[TILE] term, decay
+    cdef double[2 * TILE] y
+    cdef floating[3 * TILE] spare
+    cdef int64_t t, rows, start, width, column = 0
+    while column < steps.width:
+        width = min(steps.width - column, <int64_t>TILE)
+        t = steps.length
+        memset(y, 0, width * sizeof(double))
+        while t:
+            rows = 1 if t == steps.length or width < steps.width else min(t, TILE // width)
+            t -= rows
+            start = t * steps.width + column
+            fill_terms(steps, start, rows * width, t + 1 == steps.length, term, decay, &spare[0])
+            memcpy(&y[rows * width], y, width * sizeof(double))
+            if width > NARROW or not scan_columns(term, decay, y, rows, width):
+                scan_rows(term, decay, y, rows, width)
+            convert(&y[0], out + start, rows * width)
+        column += width
+
+
+cdef dispatched compute(const Steps* steps) noexcept nogil:
+    if steps.out.dtype == FLOAT32:
+        recur(steps, <float*>steps.out.data)
+    else:
+        recur(steps, <double*>steps.out.data)
+
+
+# ---- Checks
+
+cdef inline bint same_shape(View a, View b) noexcept nogil:
+    return a.ndim == b.ndim and a.length == b.length and a.size == b.size
+
+
+cdef int check_shape(const char* name, View view, View rewards) except -1 nogil:
+    return 0 if view.dtype == ABSENT or same_shape(view, rewards) else bad_value("{0} must have the shape of rewards", name)
+
+
+cdef int out_of_memory() except -1 with gil:
+    raise MemoryError
+
+
+cdef int run(Steps steps) except -1 nogil:
+    cdef View rewards = steps.rewards, out = steps.out
+    cdef int64_t i
+    if not 1 <= rewards.ndim <= 2:
+        return bad_value("rewards must have shape (T,) or (T, N), not {1} axes", "", rewards.ndim)
+    steps.length, steps.width = rewards.length, rewards.size // max(rewards.length, 1)
+    check_fraction("gamma", steps.gamma)
+    check_fraction("lam", steps.lam)
+    check_shape("values", steps.values, rewards)
+    check_shape("terminated", steps.terminated, rewards)
+    check_shape("truncated", steps.truncated, rewards)
+    check_shape("out", out, rewards)
+    check_flags("terminated", steps.terminated)
+    check_flags("truncated", steps.truncated)
+    if out.dtype != FLOAT32 and out.dtype != FLOAT64:
+        return bad_dtype("out", "float32 or float64", out.dtype)
+    check_output("out", out, out.dtype, rewards.size)
+    steps.only_last = steps.only_last and steps.next_values.ndim == rewards.ndim - 1
+    if not steps.only_last:
+        check_shape("next_values", steps.next_values, rewards)
+    elif rewards.size and steps.next_values.size != steps.width:
+        return bad_value("next_values must have the shape of rewards, or of one step of rewards")
+    else:
+        for i in range(steps.truncated.size - steps.width if any_set(steps.truncated, steps.width) else 0):
+            if number_at(steps.truncated, i) and not (steps.terminated.size and number_at(steps.terminated, i)):
+                return bad_value(
+                    "step {1} is truncated, so it needs the value of its final observation: "
+                    "give next_values for every step", "", i // steps.width
+                )
+    if rewards.size == 0:
+        return 0
+
+    if (
+        overlap(out, rewards) and (out.data != rewards.data or out.dtype != rewards.dtype or steps.n_step)
+        or overlap(out, steps.values) or overlap(out, steps.next_values)
+        or overlap(out, steps.terminated) or overlap(out, steps.truncated)
+    ):
+        steps.out.data = <char*>malloc(out.size * itemsize(out.dtype))
+        if steps.out.data == NULL:
+            return out_of_memory()
+    compute(&steps)
+    if steps.out.data != out.data:
+        memcpy(out.data, steps.out.data, out.size * itemsize(out.dtype))
+        free(steps.out.data)
+    return 0
+
+
+cdef inline bint any_set(View view, int64_t skipped) noexcept nogil:
+    """Whether any bit is set before the last `skipped` elements."""
+    cdef int64_t i
+    cdef char bits = 0
+    for i in range((view.size - skipped) * itemsize(view.dtype) if view.size else 0):
+        bits |= view.data[i]
+    return bits != 0
+
+
+cdef int discounted_returns(
+    View rewards, double gamma, View terminated, View truncated, View next_values, View out
+) except -1 nogil:
+    cdef bint only_last = next_values.dtype != ABSENT
+    return run(Steps(rewards, absent(), next_values, terminated, truncated, out, 0, 0, only_last, gamma, 1, 0))
+
+
+cdef int gae(
+    View rewards, View values, View next_values, double gamma, double lam, View terminated, View truncated, View out
+) except -1 nogil:
+    if values.dtype == ABSENT or next_values.dtype == ABSENT:
+        return bad_dtype("values and next_values", "arrays", ABSENT)
+    return run(Steps(rewards, values, next_values, terminated, truncated, out, 0, 0, True, gamma, lam, 0))
+
+
+cdef int lambda_returns(
+    View rewards, View next_values, double gamma, double lam, View terminated, View truncated, View out
+) except -1 nogil:
+    if next_values.dtype == ABSENT:
+        return bad_dtype("next_values", "an array", ABSENT)
+    return run(Steps(rewards, absent(), next_values, terminated, truncated, out, 0, 0, False, gamma, lam, 0))
+
+
+cdef int n_step_returns(
+    View rewards, View next_values, double gamma, int64_t n_step, View terminated, View truncated, View out
+) except -1 nogil:
+    return bad_value("n-step")

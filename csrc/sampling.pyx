@@ -1,0 +1,196 @@
+"""Draw batches from a replay ring, and update their priorities."""
+
+from libc.math cimport fabs, pow
+from libc.string cimport memcpy
+
+from machine cimport acquire, dispatched, high_product, prefetch, release
+
+from fastrl._core cimport sumtree
+from fastrl._core.ring cimport *
+from fastrl._core.sumtree cimport BATCH
+from fastrl._core.views cimport *
+
+cdef double LARGEST_PRIORITY = 1e150  # far from where a sum could overflow
+
+
+cdef inline uint64_t random_bits(uint64_t* state) noexcept nogil:
+    """SplitMix64 (Steele, Lea and Flood, 2014)."""
+    state[0] += 0x9E3779B97F4A7C15ULL
+    cdef uint64_t z = state[0]
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ULL
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL
+    return z ^ (z >> 31)
+
+
+cdef inline void fetch(const Ring* ring, int64_t row) noexcept nogil:
+    cdef const char* start = <char*>header(ring, row)
+    cdef int64_t offset = 0
+    while offset < min(ring.row_bytes, 256):  # the processor finds the rest of a long row by itself
+        prefetch(start + offset)
+        offset += 64
+
+
+cdef inline void draw_uniform(Ring* ring, int64_t* rows, int64_t count) noexcept nogil:
+    cdef uint64_t random = ring.random, size = stored(ring)
+    cdef int64_t age, i = 0
+    while i < count:
+        age = 1 + high_product(random_bits(&random), size)
+        rows[i] = behind(ring, ring.head, age)
+        fetch(ring, rows[i])
+        if age >= ring.n_step * ring.n_envs or not ring.pending or not header(ring, rows[i]).pending:
+            i += 1
+    ring.random = random
+
+
+cdef inline void draw_by_priority(Ring* ring, int64_t* rows, int64_t count, double beta, float* weight) noexcept nogil:
+    cdef double[BATCH] targets
+    cdef double total = ring.tree.sums[ring.tree.depth][0], least = ring.tree.least[ring.tree.depth][0]
+    cdef int64_t i
+    for i in range(count):
+        targets[i] = <int64_t>(random_bits(&ring.random) >> 11) / 9007199254740992.0 * total
+    sumtree.find(&ring.tree, targets, rows, count)
+    for i in range(count):
+        fetch(ring, rows[i])
+        weight[i] = <float>pow(least / ring.tree.sums[0][rows[i]], beta)
+
+
+cdef inline void copy_items(char* out, char** rows, int64_t offset, int64_t nbytes, int64_t count) noexcept nogil:
+    cdef int64_t i
+    for i in range(count):
+        memcpy(out + i * nbytes, rows[i] + offset, nbytes)
+
+
+cdef inline void copy_ends(char* out, char** rows, int64_t offset, int64_t nbytes, int64_t count, int64_t piece) noexcept nogil:
+    """Copy items of one to two pieces as a first and a last piece, which may overlap."""
+    cdef int64_t i
+    for i in range(count):
+        memcpy(out + i * nbytes, rows[i] + offset, piece)
+        memcpy(out + (i + 1) * nbytes - piece, rows[i] + offset + nbytes - piece, piece)
+
+
+cdef inline void gather(char* out, char** rows, int64_t offset, int64_t nbytes, int64_t count) noexcept nogil:
+    """Copy one column. A memcpy of constant size compiles to a move, so small sizes have branches of their own."""
+    if nbytes == 1:
+        copy_items(out, rows, offset, 1, count)
+    elif nbytes == 4:
+        copy_items(out, rows, offset, 4, count)
+    elif nbytes == 8:
+        copy_items(out, rows, offset, 8, count)
+    elif nbytes == 16:
+        copy_items(out, rows, offset, 16, count)
+    elif 8 < nbytes < 16:
+        copy_ends(out, rows, offset, nbytes, count, 8)
+    elif 16 < nbytes <= 32:
+        copy_ends(out, rows, offset, nbytes, count, 16)
+    elif 32 < nbytes <= 64:
+        copy_ends(out, rows, offset, nbytes, count, 32)
+    else:
+        copy_items(out, rows, offset, nbytes, count)
+
+
+cdef void gather_stack(char* out, const Ring* ring, const Column* column, int64_t row) noexcept nogil:
+    """Copy one stack, from its newest frame back. The episode's first frame fills what is left."""
+    cdef int64_t k = ring.frame_stack
+    cdef const char* frame
+    if column.role == NEXT_OBS:
+        row = (row + ring.links[row].ahead) % ring.n_rows
+        k -= 1
+        memcpy(out + k * column.nbytes, <char*>header(ring, row) + ring.next_obs_offset + column.offset, column.nbytes)
+    while k:
+        k -= 1
+        frame = ring.first_frames[row]
+        if ring.links[row].back:
+            row = behind(ring, row, ring.links[row].back)
+            frame = <char*>header(ring, row) + ring.next_obs_offset
+        memcpy(out + k * column.nbytes, frame + column.offset, column.nbytes)
+
+
+cdef inline void copy_out(const Ring* ring, const View* outs, int64_t done, int64_t* rows, int64_t count) noexcept nogil:
+    cdef char* starts[BATCH]
+    cdef const Column* column
+    cdef int64_t i, c, offset
+    for i in range(count):
+        starts[i] = <char*>header(ring, rows[i])
+    for c in range(ring.n_columns):
+        column = &ring.columns[c]
+        if column.role <= NEXT_OBS and ring.frame_stack > 1:
+            for i in range(count):
+                gather_stack(outs[c].data + (done + i) * ring.frame_stack * column.nbytes, ring, column, rows[i])
+        else:
+            offset = ring.obs_offset if column.role == OBS else ring.next_obs_offset if column.role == NEXT_OBS else 0
+            gather(outs[c].data + done * column.nbytes, starts, offset + column.offset, column.nbytes, count)
+
+
+cdef int sample(Ring* ring, const View* outs, int64_t n_outs, View ids, double beta, View weight) except -1 nogil:
+    """Fill `ids`, one View for each column and, if the ring is prioritized, `weight`."""
+    cdef int64_t[BATCH] rows
+    cdef int64_t c, i, size, count, done = 0
+    cdef const Column* column
+    if n_outs != ring.n_columns:
+        return bad_value("a batch of this buffer has {1} arrays besides ids, not {2}", "", ring.n_columns, n_outs)
+    check_output("ids", ids, INT64, ids.size)
+    for c in range(n_outs):
+        column = &ring.columns[c]
+        size = ids.size * column.size * (ring.frame_stack if column.role <= NEXT_OBS else 1)
+        if outs[c].dtype != column.dtype or outs[c].size != size or not outs[c].writable:
+            check_output(<const char*>"discount" if column.role == TRUNCATED else column.name, outs[c], column.dtype, size)
+    if ring.prioritized != (weight.dtype != ABSENT):
+        return bad_value("beta and weight must be given for a prioritized buffer, and only for one")
+    if ring.prioritized:
+        check_fraction("beta", beta)
+        check_output("weight", weight, FLOAT32, ids.size)
+
+    acquire(&ring.lock)
+    if stored(ring) == ring.pending:
+        release(&ring.lock)
+        return bad_value("cannot sample from an empty buffer (with n_step, a step counts once its n steps are in)")
+    if ring.prioritized and ring.tree.sums[ring.tree.depth][0] == 0:
+        release(&ring.lock)
+        return bad_value("cannot sample, since every priority is 0; use a min_priority above 0")
+    while done < ids.size:
+        count = min(ids.size - done, <int64_t>BATCH)
+        if ring.prioritized:
+            draw_by_priority(ring, rows, count, beta, <float*>weight.data + done)
+        else:
+            draw_uniform(ring, rows, count)
+        for i in range(count):
+            (<int64_t*>ids.data)[done + i] = ring.added - 1 - behind(ring, ring.head, rows[i] + 1)
+        copy_out(ring, outs, done, rows, count)
+        done += count
+    release(&ring.lock)
+    return 0
+
+
+cdef int replay_update_priorities(int64_t handle, View ids, View td_errors) except -1 nogil:
+    cdef Ring* ring = ring_at(handle)
+    cdef int64_t[BATCH] rows
+    cdef double[BATCH] masses
+    cdef int64_t i, age, count = 0
+    cdef double priority
+    if not ring.prioritized:
+        return bad_value("only a prioritized buffer has priorities")
+    if ids.size and not INT8 <= ids.dtype <= UINT64:
+        return bad_dtype("ids", "integers", ids.dtype)
+    if td_errors.size != ids.size:
+        return bad_value("there are {1} ids but {2} td_errors", "", ids.size, td_errors.size)
+    for i in range(ids.size):
+        if not 0 <= number_at(ids, i) < ring.added:
+            return bad_index("{0} holds {1}, but {2} transitions have been added", "ids", number_at(ids, i), ring.added)
+        if not fabs(number_at(td_errors, i)) <= LARGEST_PRIORITY:
+            return bad_value("{0} must be finite and at most 1e150 in size, not {1}", "td_errors", number_at(td_errors, i))
+
+    acquire(&ring.lock)
+    for i in range(ids.size):
+        age = ring.added - <int64_t>number_at(ids, i)
+        if 0 < age <= stored(ring):
+            rows[count] = behind(ring, ring.head, age)
+            if age >= ring.n_step * ring.n_envs or not ring.pending or not header(ring, rows[count]).pending:
+                prefetch(&ring.tree.sums[0][rows[count]])
+                masses[count] = pow(max(fabs(number_at(td_errors, i)), ring.min_priority), ring.alpha)
+                ring.top_mass = max(ring.top_mass, masses[count])
+                count += 1
+        if count == BATCH or i == ids.size - 1:
+            sumtree.assign(&ring.tree, rows, masses, count)
+            count = 0
+    release(&ring.lock)
+    return 0

@@ -1,0 +1,76 @@
+"""The entry points that Numba code calls by name. Each takes its arguments as an array of Views.
+
+Users' cached machine code holds these names. Change VERSION whenever View or an argument list changes.
+"""
+
+from fastrl._core cimport returns, ring, sampling
+from fastrl._core.views cimport *
+
+VERSION = 1
+
+ctypedef int64_t (*Entry)(const View* args, int64_t count) except -1 nogil
+
+
+cdef inline double real(View view) except? -1 nogil:
+    if view.ndim or view.dtype == ABSENT:
+        return bad_dtype("gamma, lam, beta and learning_rate", "numbers", view.dtype)
+    return number_at(view, 0)
+
+
+cdef inline int64_t whole(View view) except? -1 nogil:
+    if view.ndim or not INT8 <= view.dtype <= UINT64:
+        return bad_dtype("a handle or n_step", "one integer", view.dtype)
+    return (<int64_t*>view.data)[0] if view.dtype >= INT64 else <int64_t>number_at(view, 0)
+
+
+cdef int64_t discounted_returns(const View* a, int64_t count) except -1 nogil:
+    return returns.discounted_returns(a[0], real(a[1]), a[2], a[3], a[4], a[5])
+
+
+cdef int64_t gae(const View* a, int64_t count) except -1 nogil:
+    return returns.gae(a[0], a[1], a[2], real(a[3]), real(a[4]), a[5], a[6], a[7])
+
+
+cdef int64_t lambda_returns(const View* a, int64_t count) except -1 nogil:
+    return returns.lambda_returns(a[0], a[1], real(a[2]), real(a[3]), a[4], a[5], a[6])
+
+
+cdef int64_t n_step_returns(const View* a, int64_t count) except -1 nogil:
+    return returns.n_step_returns(a[0], a[1], real(a[2]), whole(a[3]), a[4], a[5], a[6])
+
+
+cdef int64_t add(const View* a, int64_t count) except -1 nogil:
+    return ring.add(ring.ring_at(whole(a[0])), a + 1, count - 1, 1)
+
+
+cdef int64_t sample(const View* a, int64_t count) except -1 nogil:
+    return sampling.sample(ring.ring_at(whole(a[0])), a + 4, count - 4, a[1], real(a[2]), a[3])
+
+
+cdef int64_t update_priorities(const View* a, int64_t count) except -1 nogil:
+    return sampling.replay_update_priorities(whole(a[0]), a[1], a[2])
+
+
+cdef int64_t truncate(const View* a, int64_t count) except -1 nogil:
+    return ring.replay_truncate(whole(a[0]))
+
+
+cdef int64_t length(const View* a, int64_t count) except -1 nogil:
+    return ring.replay_len(whole(a[0]))
+
+
+cdef size_t address(Entry entry):
+    return <size_t>entry
+
+
+ADDRESSES = {
+    "discounted_returns": address(discounted_returns),
+    "gae": address(gae),
+    "lambda_returns": address(lambda_returns),
+    "n_step_returns": address(n_step_returns),
+    "add": address(add),
+    "sample": address(sample),
+    "update_priorities": address(update_priorities),
+    "truncate": address(truncate),
+    "length": address(length),
+}

@@ -1,0 +1,2 @@
+VERSION: int
+ADDRESSES: dict[str, int]

@@ -1,0 +1,96 @@
+"""Call the Cython kernels from Numba code, by versioned symbol, so that callers can be cached on disk."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils, errors
+from numba.extending import intrinsic
+from numba.np.numpy_support import as_dtype
+
+from fastrl._core import symbols
+from fastrl._core.views import DTYPES
+
+INT16, INT64 = ir.IntType(16), ir.IntType(64)
+VIEW = ir.LiteralStructType([cgutils.voidptr_t, INT64, INT64, INT16, INT16, INT16])  # as in _core/views.pxd
+ENTRY = ir.FunctionType(INT64, [VIEW.as_pointer(), INT64])
+ABSENT = -1
+
+
+def _symbol(name: str) -> str:
+    return f"fastrl_{name}_v{symbols.VERSION}"
+
+
+for _name, _address in symbols.ADDRESSES.items():
+    binding.add_symbol(_symbol(_name), _address)
+
+
+def _leaves(builder: Any, kind: Any, value: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(kind, types.BaseTuple):
+        for item_kind, item in zip(kind, cgutils.unpack_tuple(builder, value), strict=True):
+            yield from _leaves(builder, item_kind, item)
+    else:
+        yield kind, value
+
+
+def _dtype_code(kind: Any) -> int:
+    if not isinstance(kind, types.Boolean | types.Integer | types.Float):
+        raise errors.TypingError(f"fastrl.kernels takes real numbers and arrays of them, not {kind}")
+    return DTYPES.index(as_dtype(types.unliteral(kind)))
+
+
+def _contiguous(array: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(array)
+
+
+def _view(context: Any, builder: Any, kind: Any, value: Any, copies: list[tuple[Any, Any]]) -> Any:
+    """The View of None, a number or an array. A strided array is copied, and then does not count as writable."""
+    if isinstance(kind, types.Optional):
+        optional = context.make_helper(builder, kind, value=value)
+        present = _view(context, builder, kind.type, optional.data, copies)
+        missing = _view(context, builder, types.none, None, copies)
+        return builder.select(cgutils.as_bool_bit(builder, optional.valid), present, missing)
+    if isinstance(kind, types.NoneType | types.Omitted):
+        return VIEW([None, 0, 0, 0, ABSENT, 0])
+    if isinstance(kind, types.Array):
+        array = context.make_array(kind)(context, builder, value)
+        writable = INT16(int(kind.mutable))
+        if kind.layout != "C":
+            original, packed = array.data, kind.copy(layout="C")
+            value = context.compile_internal(builder, _contiguous, packed(kind), [value])
+            copies.append((packed, value))
+            array = context.make_array(packed)(context, builder, value)
+            writable = builder.select(builder.icmp_unsigned("==", array.data, original), writable, INT16(0))
+        data, size = array.data, array.nitems
+        length = builder.extract_value(array.shape, 0) if kind.ndim else INT64(1)
+        rest = [length, size, INT16(kind.ndim), INT16(_dtype_code(kind.dtype)), writable]
+    else:
+        rest = [INT64(1), INT64(1), INT16(0), INT16(_dtype_code(kind)), INT16(0)]
+        data = cgutils.alloca_once_value(builder, context.get_value_as_data(builder, kind, value))
+    return cgutils.make_anonymous_struct(builder, [builder.bitcast(data, cgutils.voidptr_t), *rest], VIEW)
+
+
+@intrinsic(prefer_literal=True)
+def call(typing_context: Any, name: Any, arguments: Any, columns: Any) -> Any:
+    """Call the entry point `name` of _core.symbols with `arguments`, then with the leaves of the nested `columns`."""
+    if not isinstance(name, types.StringLiteral):
+        return None
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        copies: list[tuple[Any, Any]] = []
+        leaves = [*zip(arguments, cgutils.unpack_tuple(builder, values[1]), strict=True)]
+        leaves += _leaves(builder, columns, values[2])
+        views = cgutils.alloca_once(builder, VIEW, size=len(leaves))
+        for i, (kind, value) in enumerate(leaves):
+            builder.store(_view(context, builder, kind, value, copies), builder.gep(views, [INT64(i)]))
+        entry = cgutils.get_or_insert_function(builder.module, ENTRY, _symbol(name.literal_value))
+        result = builder.call(entry, [views, INT64(len(leaves))])
+        for kind, value in copies:
+            context.nrt.decref(builder, kind, value)
+        with cgutils.if_unlikely(builder, builder.icmp_signed("<", result, INT64(0))):
+            context.call_conv.return_exc(builder)  # the kernel has set a Python exception
+        return result
+
+    return types.int64(name, arguments, columns), emit

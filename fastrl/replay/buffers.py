@@ -1,0 +1,177 @@
+"""The public buffers. Adding and sampling are inherited from Cython; what is here runs once, or for rarer options."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.vector import AutoresetMode
+
+from fastrl import _checks
+from fastrl._core.buffer import Batch, Storage
+from fastrl.replay import state as saved
+from fastrl.replay.layout import Layout, Role, Settings, split
+
+
+class ReplayBuffer(Storage):
+    """The latest `capacity` transitions, of all environments together, sampled uniformly.
+
+    The target of a sampled transition is always `batch.reward + batch.discount * value(batch.next_obs)`.
+
+    Args:
+        gamma: The discount, for `batch.discount` and n-step rewards.
+        n_step: How many steps a transition spans, unless its episode ends sooner.
+        frame_stack: How many frames a sampled observation has. `add` takes single frames, and stores each once.
+        n_envs: The size of a vector environment.
+        autoreset: With `n_envs`, the environment's `metadata["autoreset_mode"]`.
+        extras: More to store with each step, as {name: space, dtype or (shape, dtype)}. Pass each to `add` by name.
+            With `n_step`, an extra comes from the first step, or from the last if its name begins with "next_".
+    """
+
+    _priorities: tuple[float | None, float] = (None, 0.0)
+
+    def __init__(
+        self,
+        capacity: int,
+        observation_space: Space,
+        action_space: Space,
+        *,
+        gamma: float,
+        n_step: int = 1,
+        frame_stack: int = 1,
+        n_envs: int | None = None,
+        autoreset: AutoresetMode | str | None = None,
+        extras: Mapping[str, Any] | None = None,
+        seed: Any = None,
+    ) -> None:
+        if extras is not None and not isinstance(extras, Mapping):
+            raise TypeError(f"extras must be a dict of name: space, dtype or (shape, dtype), not {extras!r}")
+        settings = Settings(
+            _checks.count("capacity", capacity),
+            _checks.fraction("gamma", gamma),
+            _checks.count("n_step", n_step, high=2**30),
+            _checks.count("frame_stack", frame_stack, high=2**30),
+            None if n_envs is None else _checks.count("n_envs", n_envs, high=2**30),
+            _autoreset(autoreset, n_envs),
+            *self._priorities,
+        )
+        self._build(Layout(observation_space, action_space, extras or {}, settings.frame_stack > 1), settings, seed)
+
+    def _build(self, layout: Layout, settings: Settings, seed: Any) -> None:
+        span = settings.n_step * (settings.n_envs or 1)
+        if not span <= min(settings.capacity, 2**31 - 1):
+            raise ValueError(f"capacity must be at least n_step * n_envs = {span:,}, and that below 2**31")
+        per_row = layout.row_bytes + 8 * settings.linked + 8 * (settings.frame_stack > 1)
+        needed = settings.n_rows * (per_row + (0 if settings.alpha is None else 11))
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        if needed > memory:
+            raise ValueError(
+                f"a capacity of {settings.capacity:,} needs {needed / 1e9:,.1f} GB of memory, "
+                f"but this machine has {memory / 1e9:,.1f} GB"
+            )
+        self._allocate(layout, settings, int(np.random.default_rng(seed).integers(2**64, dtype=np.uint64)))
+        self._layout, self._settings = layout, settings
+
+    @property
+    def capacity(self) -> int:
+        return self._settings.capacity
+
+    def state(self, *, copy: bool = True) -> dict[str, Any]:
+        """The contents and the random stream, as a flat dict of arrays and numbers.
+
+        With `copy=False` the largest array is a view, which is good only until the buffer next changes.
+        """
+        return self._read_state(copy) | {"signature": saved.signature(self._layout, self._settings)}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Take over the `state()` of a buffer with the same settings. A bad state is refused and changes nothing."""
+        self._write_state(**saved.checked(state, self._layout, self._settings))
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return vars(self), self.state(copy=False)
+
+    def __setstate__(self, pickled: tuple[dict[str, Any], dict[str, Any]]) -> None:
+        attributes, state = pickled
+        vars(self).update(attributes)
+        self._build(self._layout, self._settings, 0)
+        self.restore(state)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {len(self):,} of {self.capacity:,} transitions>"
+
+    def _leaves(self, values: tuple[Any, ...], extras: dict[str, Any]) -> tuple[Any, ...]:
+        return self._layout.leaves(values, extras)
+
+    def _nest(self, arrays: dict[str, Any]) -> None:
+        self._layout.nest(arrays)
+
+    def _with_final_obs(self, leaves: tuple[Any, ...], infos: Sequence[Any] | None, many: bool) -> tuple[Any, ...]:
+        """Under same-step autoreset, an ended episode's next_obs belongs to the next one. Put the real one back."""
+        columns = self._layout.columns
+        flags = [
+            np.asarray(leaf) for leaf, column in zip(leaves, columns, strict=True) if column.role >= Role.TERMINATED
+        ]
+        if flags[0].shape != flags[1].shape or flags[0].ndim != 1 + many:
+            return leaves  # to be refused for their shapes
+        ends = np.argwhere(np.logical_or(*flags)).tolist()
+        if not ends:
+            return leaves
+        patched = {c: np.array(leaves[c]) for c, column in enumerate(columns) if column.role == Role.NEXT_OBS}
+        for index in ends:
+            try:
+                final_obs = infos[index[0] if many else 0]["final_obs"][index[-1]]  # type: ignore[index]
+            except (TypeError, LookupError):
+                final_obs = None
+            if final_obs is None:
+                raise ValueError(
+                    'under same-step autoreset the last observation of an episode is in info["final_obs"], so pass '
+                    "info= (to extend, a list of them). If next_obs already holds it, use autoreset=DISABLED"
+                )
+            parts: list[Any] = []
+            split("final_obs", self._layout.spaces["obs"], final_obs, parts)
+            for (c, array), part in zip(patched.items(), map(np.asarray, parts), strict=True):
+                if array.shape != flags[0].shape + part.shape:
+                    raise ValueError(f"{columns[c].name} has shape {array.shape}, but its final_obs has {part.shape}")
+                patched[c] = array.astype(np.result_type(array, part), copy=False)
+                patched[c][tuple(index)] = part
+        return tuple(patched.get(c, leaf) for c, leaf in enumerate(leaves))
+
+
+class PrioritizedReplayBuffer(ReplayBuffer):
+    """A `ReplayBuffer` that samples in proportion to `max(|td_error|, min_priority) ** alpha`.
+
+    A new transition has the highest priority given so far, and at least 1.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        observation_space: Space,
+        action_space: Space,
+        *,
+        alpha: float = 0.6,
+        min_priority: float = 1e-6,
+        **options: Any,
+    ) -> None:
+        self._priorities = _checks.fraction("alpha", alpha), _checks.number("min_priority", min_priority, 0, 1e150)
+        super().__init__(capacity, observation_space, action_space, **options)
+
+    def sample(self, batch_size: int, *, beta: float = 0.4) -> Batch:
+        """Draw with replacement. `batch.weight` is `(p_least / p) ** beta`, with the whole buffer's least p above 0."""
+        return self._sample(batch_size, beta)
+
+    def update_priorities(self, ids: Any, td_errors: Any) -> None:
+        """Set priorities from signed errors. Ids that have been overwritten are ignored."""
+        self._update_priorities(ids, td_errors)
+
+
+def _autoreset(mode: Any, n_envs: int | None) -> str | None:
+    if (mode is None) != (n_envs is None):
+        raise ValueError('n_envs and autoreset go together: pass autoreset=envs.metadata["autoreset_mode"]')
+    if mode is None:
+        return None
+    for known in AutoresetMode:
+        if mode in (known, known.value, known.name, known.name.lower()):
+            return str(known.value)
+    raise ValueError(f"autoreset must be a gymnasium.vector.AutoresetMode, not {mode!r}")

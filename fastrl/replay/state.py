@@ -1,0 +1,92 @@
+"""Check a buffer's saved state, which may come from a damaged file, before a kernel sees it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fastrl import _checks
+from fastrl.replay.layout import HEADER, Layout, Role, Settings
+
+KEYS = ("rows", "links", "masses", "episodes", "first_frames", "added", "random", "top_mass", "signature")
+
+
+def signature(layout: Layout, settings: Settings) -> np.ndarray:
+    """The numbers that give the rows their meaning. A state fits only a buffer that has the same."""
+    numbers = [settings.capacity, settings.gamma, settings.n_step, settings.frame_stack, settings.n_envs or 0]
+    numbers += [settings.autoreset == "NextStep", -1 if settings.alpha is None else settings.alpha]
+    for column in layout.columns:
+        numbers += [column.role, ord(column.dtype.kind), column.dtype.itemsize, len(column.shape), *column.shape]
+    return np.array(numbers, np.float64)
+
+
+def _require(condition: Any, fault: str) -> None:
+    if not np.all(condition):
+        raise ValueError(f"the replay buffer's state is not valid: {fault}")
+
+
+def checked(state: Mapping[str, Any], layout: Layout, settings: Settings) -> dict[str, Any]:
+    """The arguments of Storage._write_state, or a ValueError."""
+    _require(set(state) == set(KEYS), f"it must have exactly the entries {', '.join(KEYS)}")
+    _require(np.array_equal(state["signature"], signature(layout, settings)), "it has other settings or spaces")
+
+    def array(name: str, dtype: Any, *shape: int) -> np.ndarray:
+        value = np.asarray(state[name])
+        _require(value.dtype == dtype and value.shape == shape, f"{name} must be {np.dtype(dtype)} of shape {shape}")
+        return np.require(value, requirements="CA")
+
+    added = _checks.count("added", int(array("added", np.int64)), 0, 2**53)
+    top_mass = _checks.number("top_mass", array("top_mass", np.float64), 1, 1e151)
+    used = min(added, settings.n_rows)
+    rows = array("rows", np.uint8, used, layout.row_bytes)
+    links = array("links", np.int32, used if settings.linked else 0, 2)
+    masses = array("masses", np.float64, 0 if settings.alpha is None else used)
+    episodes = array("episodes", np.int64, settings.n_envs or 1, 3)
+    starts = np.count_nonzero(links[:, 0] == 0) if settings.frame_stack > 1 else 0
+    first_frames = array("first_frames", np.uint8, int(starts), layout.frame_bytes)
+    random = array("random", np.uint64, 1)
+
+    pending = _check_episodes(episodes, links, added, settings)
+    headers = rows[:, : HEADER.itemsize].view(HEADER)[:, 0]
+    _require(np.array_equal(np.flatnonzero(headers["pending"]), pending), "the wrong rows are pending")
+    _require(headers["terminated"].max(initial=0) <= 1, "a flag is not 0 or 1")
+    _check_spaces(rows, first_frames, layout, settings)
+    if len(masses):
+        expired = np.arange(max(added - settings.n_rows, 0), added - settings.capacity) % settings.n_rows
+        _require(masses.min() >= 0 and masses.max() <= top_mass, "a priority is out of range")
+        _require(masses[np.r_[pending, expired]] == 0, "a row that cannot be sampled has a priority")
+    arrays = {"rows": rows, "links": links, "masses": masses, "episodes": episodes, "first_frames": first_frames}
+    return arrays | {"added": added, "random": random, "top_mass": top_mass}
+
+
+def _check_episodes(episodes: np.ndarray, links: np.ndarray, added: int, settings: Settings) -> np.ndarray:
+    """Check the links between rows and the episodes under way, and return the pending rows in order."""
+    n_envs, n_rows = len(episodes), settings.n_rows
+    age = (added - 1 - np.arange(len(links))) % n_rows
+    back, ahead = links.T
+    _require((back >= 0) & (back <= np.minimum(n_envs, added - 1 - age)), "a link to an earlier row is out of range")
+    _require((ahead >= 0) & (ahead <= age), "a link to a later row is out of range")
+    pending, latest = [], []
+    for env, (row, waiting, resetting) in enumerate(episodes.tolist()):
+        _require(resetting in (0, row < 0 and settings.autoreset == "NextStep"), "an episode cannot be resetting")
+        _require(
+            -1 <= row < len(links) and 0 <= waiting < (settings.n_step if row >= 0 else 1), "an episode is out of range"
+        )
+        if row >= 0:
+            _require(age[row] < n_envs - env and row not in latest[-1:], "an episode's latest step is out of place")
+            latest.append(row)
+        for _ in range(waiting):
+            pending.append(row)
+            row = (row - int(back[row])) % n_rows
+    return np.sort(np.array(pending, np.int64))
+
+
+def _check_spaces(rows: np.ndarray, first_frames: np.ndarray, layout: Layout, settings: Settings) -> None:
+    """Agents use discrete values as indices, so each must be in its space."""
+    obs = first_frames if settings.frame_stack > 1 else rows[:, layout.obs_offset :]
+    for column in layout.columns:
+        if column.bounds is not None and len(rows):
+            block = {Role.OBS: obs, Role.NEXT_OBS: rows[:, layout.next_obs_offset :]}.get(column.role, rows)
+            values = block[:, column.offset : column.offset + column.nbytes].view(column.dtype)
+            low, high = column.bounds.T
+            _require((values >= low) & (values <= high), f"{column.name} holds a value outside its space")
