@@ -2,8 +2,10 @@
 
 cimport numpy as cnp
 
-from fastrl._core cimport returns
+from fastrl._core cimport returns, tabular
 from fastrl._core.views cimport *
+
+import numpy as np
 
 from fastrl import _checks
 
@@ -14,18 +16,26 @@ cdef object optional(value, str name):
     return None if value is None else as_array(value, name)
 
 
+cdef cnp.ndarray writable(array, str name):
+    """A float array that shares the memory of an array or tensor."""
+    if not isinstance(array, cnp.ndarray):
+        if not hasattr(array, "__dlpack__"):
+            raise TypeError(f"{name} is written in place, so it must be an array, not {type(array).__name__}")
+        array = np.from_dlpack(array)
+    if cnp.PyArray_TYPE(array) not in (cnp.NPY_FLOAT32, cnp.NPY_FLOAT64) or cnp.PyArray_ISBYTESWAPPED(array):
+        raise TypeError(f"{name} must be float32 or float64, not {array.dtype}")
+    if not cnp.PyArray_ISBEHAVED(array):
+        raise ValueError(f"{name} is written in place, but it is read-only or misaligned")
+    return array
+
+
 cdef object result_for(out, rewards, values, next_values):
     """The array for a kernel to fill. A new one is float32 if some input array is and none is float64."""
     if out is None:
         return new_array((<cnp.ndarray>rewards).ndim, <int64_t*>(<cnp.ndarray>rewards).shape, (
             FLOAT32 if max(float_width(rewards), float_width(values), float_width(next_values)) == 4 else FLOAT64
         ))
-    if not isinstance(out, cnp.ndarray):
-        raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
-    if cnp.PyArray_TYPE(out) != cnp.NPY_FLOAT32 and cnp.PyArray_TYPE(out) != cnp.NPY_FLOAT64:
-        raise TypeError(f"out must be float32 or float64, not {out.dtype}")
-    if not cnp.PyArray_ISWRITEABLE(out):
-        raise ValueError("out is read-only")
+    out = writable(out, "out")
     if cnp.PyArray_ISCARRAY(out):
         return out
     return new_array((<cnp.ndarray>out).ndim, <int64_t*>(<cnp.ndarray>out).shape, view_of(out).dtype)
@@ -39,7 +49,7 @@ cdef inline int float_width(array) noexcept:
 cdef object deliver(result, out):
     if out is None or out is result:
         return result
-    out[...] = result
+    writable(out, "out")[...] = result
     return out
 
 
@@ -110,3 +120,61 @@ def n_step_returns(rewards, next_values, gamma, n_step, *, terminated=None, trun
         view_of(terminated), view_of(truncated), view_of(result),
     )
     return deliver(result, out)
+
+
+cdef object NOT_USED = object()
+cdef tuple STEP_NAMES = ("obs", "action", "reward", "next_obs", "next_action", "terminated")
+
+
+cdef object update(int rule, table, tuple values, gamma, learning_rate):
+    cdef str name = "values" if rule == tabular.TD else "q"
+    cdef cnp.ndarray array = writable(table, name)
+    cdef View[6] views
+    cdef int64_t[6] scratch
+    cdef double error
+    cdef list arrays = []
+    cdef int i
+    for i in range(6):
+        if values[i] is NOT_USED:
+            views[i] = absent()
+        else:
+            views[i] = read(values[i], <str>STEP_NAMES[i], &scratch[i], arrays)
+    errors, out = None, vector(&error, 1)
+    if views[0].ndim:
+        first = <cnp.ndarray>arrays[0]
+        for other in arrays:
+            if not cnp.PyArray_SAMESHAPE(first, other):
+                raise ValueError(f"every argument must have the shape of obs, {np.shape(first)}, not {other.shape}")
+        errors = new_array(first.ndim, <int64_t*>first.shape, view_of(array).dtype)
+        out = view_of(errors)
+    target = view_of(array)
+    target.writable = True
+    tabular.update(
+        rule, target, <int64_t*>array.strides, views, read_number(gamma, "gamma"),
+        read_number(learning_rate, "learning_rate"), out,
+    )
+    return error if errors is None else errors
+
+
+def td_update(values, obs, reward, next_obs, terminated, *, gamma, learning_rate):
+    """TD(0): move values[obs] towards reward + gamma * values[next_obs], in place. Returns the TD errors.
+
+    Takes one step, or arrays of steps, which are applied in order. A terminated step's target is its reward.
+    """
+    return update(tabular.TD, values, (obs, NOT_USED, reward, next_obs, NOT_USED, terminated), gamma, learning_rate)
+
+
+def q_learning_update(q, obs, action, reward, next_obs, terminated, *, gamma, learning_rate):
+    """Move q[obs, action] towards reward + gamma * max(q[next_obs]), in place. Returns the TD errors.
+
+    Takes one step, or arrays of steps, which are applied in order. A terminated step's target is its reward.
+    """
+    return update(tabular.Q_LEARNING, q, (obs, action, reward, next_obs, NOT_USED, terminated), gamma, learning_rate)
+
+
+def sarsa_update(q, obs, action, reward, next_obs, next_action, terminated, *, gamma, learning_rate):
+    """Move q[obs, action] towards reward + gamma * q[next_obs, next_action], in place. Returns the TD errors.
+
+    Takes one step, or arrays of steps, which are applied in order. A terminated step's target is its reward.
+    """
+    return update(tabular.SARSA, q, (obs, action, reward, next_obs, next_action, terminated), gamma, learning_rate)

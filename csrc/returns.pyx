@@ -5,16 +5,17 @@ All but n-step returns are one recurrence, run backwards in time: y[t] = term[t]
 """
 
 from cython cimport floating
-from libc.math cimport isfinite, pow
+from libc.math cimport isfinite
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
 from machine cimport dispatched, prefetch
+from tiles cimport *
 
 from fastrl._core.views cimport *
 
 cdef enum:
-    TILE = 512  # elements
+    FEW_STEPS = 8  # up to this n_step, each window is summed directly
     NARROW = 4  # up to this many columns, vectors across a row do not pay
 
 cdef struct Steps:
@@ -27,96 +28,66 @@ cdef struct Steps:
 cdef double[TILE] ZEROS
 
 
-# ---- Reading a tile of any dtype
-
-cdef inline void convert(const number* source, floating* target, int64_t count) noexcept nogil:
-    cdef int64_t i
-    for i in range(count):
-        target[i] = <floating>source[i]
+cdef inline const floating* numbers_or_0(View view, int64_t start, int64_t count, floating* spare) noexcept nogil:
+    return <const floating*>ZEROS if view.dtype == ABSENT else numbers(view, start, count, spare)
 
 
-cdef inline const floating* numbers(View view, int64_t start, int64_t count, floating* spare) noexcept nogil:
-    cdef int64_t i
-    if view.dtype == ABSENT:
-        return <floating*>ZEROS
-    if view.dtype == (FLOAT32 if sizeof(floating) == 4 else FLOAT64):
-        return <floating*>view.data + start
-    if view.dtype == FLOAT32:
-        convert(<float*>view.data + start, spare, count)
-    elif view.dtype == FLOAT64:
-        convert(<double*>view.data + start, spare, count)
-    elif view.dtype == INT64:
-        convert(<int64_t*>view.data + start, spare, count)
-    else:
-        for i in range(count):
-            spare[i] = <floating>number_at(view, start + i)
-    return spare
-
-
-cdef inline void nonzero(const number* source, uint8_t* target, int64_t count) noexcept nogil:
-    cdef int64_t i
-    for i in range(count):
-        target[i] = source[i] != 0
-
-
-cdef inline const uint8_t* flags(View view, int64_t start, int64_t count, uint8_t* spare) noexcept nogil:
-    if view.dtype == ABSENT:
-        return <uint8_t*>ZEROS
-    if view.dtype <= UINT8:
-        return <uint8_t*>view.data + start
-    if view.dtype == FLOAT32:
-        nonzero(<float*>view.data + start, spare, count)
-    elif view.dtype == FLOAT64:
-        nonzero(<double*>view.data + start, spare, count)
-    elif view.dtype <= UINT16:
-        nonzero(<uint16_t*>view.data + start, spare, count)
-    elif view.dtype <= UINT32:
-        nonzero(<uint32_t*>view.data + start, spare, count)
-    else:
-        nonzero(<uint64_t*>view.data + start, spare, count)
-    return spare
+cdef inline const uint8_t* flags_or_0(View view, int64_t start, int64_t count, uint8_t* spare) noexcept nogil:
+    return <const uint8_t*>ZEROS if view.dtype == ABSENT else flags(view, start, count, spare)
 
 
 # ---- The recurrence
 
-cdef inline void fill_terms(
+cdef inline void fill_part(
     const Steps* steps, int64_t start, int64_t count, bint last, double* term, double* decay, floating* spare
 ) noexcept nogil:
     """The terms and decays of `count` elements from `start`; `last` if they belong to the last step."""
     cdef uint8_t[2 * TILE] spare_flags
-    cdef const uint8_t* terminated = flags(steps.terminated, start, count, spare_flags)
-    cdef const uint8_t* truncated = flags(steps.truncated, start, count, &spare_flags[TILE])
-    cdef const floating* rewards = numbers(steps.rewards, start, count, spare)
-    cdef const floating* values = numbers(steps.values, start, count, spare + TILE)
+    cdef const uint8_t* terminated = flags_or_0(steps.terminated, start, count, spare_flags)
+    cdef const uint8_t* truncated = flags_or_0(steps.truncated, start, count, &spare_flags[TILE])
+    cdef const floating* rewards = numbers_or_0(steps.rewards, start, count, spare)
+    cdef const floating* values = numbers_or_0(steps.values, start, count, spare + TILE)
     cdef const floating* next_values
     if not steps.only_last:
-        next_values = numbers(steps.next_values, start, count, spare + 2 * TILE)
+        next_values = numbers_or_0(steps.next_values, start, count, spare + 2 * TILE)
     elif last:
-        next_values = numbers(steps.next_values, start % steps.width, count, spare + 2 * TILE)
+        next_values = numbers_or_0(steps.next_values, start % steps.width, count, spare + 2 * TILE)
     else:
-        next_values = numbers(steps.values, start + steps.width, count, spare + 2 * TILE)
+        next_values = numbers_or_0(steps.values, start + steps.width, count, spare + 2 * TILE)
 
     # An advantage always bootstraps in full. Within an episode, a return takes the share lam from the next return.
     cdef double gamma = steps.gamma, carried = 0 if last else gamma * steps.lam
     cdef double within = gamma if steps.values.dtype != ABSENT else gamma - carried
-    cdef double share, next_value
+    cdef double share
     cdef int64_t i
     for i in range(count):
         share = gamma if truncated[i] else within
         share = 0 if terminated[i] else share
-        next_value = next_values[i]
-        term[i] = rewards[i] + share * (next_value if share != 0 else 0) - values[i]
+        term[i] = rewards[i] + times(share, next_values[i]) - values[i]
         decay[i] = 0 if terminated[i] | truncated[i] else carried
+
+
+cdef inline void fill_terms(
+    const Steps* steps, int64_t start, int64_t count, double* term, double* decay, floating* spare
+) noexcept nogil:
+    cdef int64_t inner = min(max(steps.rewards.size - steps.width - start, 0), count)
+    if inner:
+        fill_part(steps, start, inner, False, term, decay, spare)
+    if inner < count:
+        fill_part(steps, start + inner, count - inner, True, term + inner, decay + inner, spare)
+
+
+cdef inline double times(double factor, double x) noexcept nogil:
+    """A product in which 0 silences even an infinity."""
+    return factor * (x if factor != 0 else 0)
 
 
 cdef inline void scan_rows(const double* term, const double* decay, double* y, int64_t rows, int64_t width) noexcept nogil:
     """Run the recurrence a row at a time. Row `rows` of y holds the results of the step after."""
     cdef int64_t t, i
-    cdef double later
     for t in range(rows - 1, -1, -1):
         for i in range(t * width, (t + 1) * width):
-            later = y[i + width]
-            y[i] = term[i] + decay[i] * (later if decay[i] != 0 else 0)
+            y[i] = term[i] + times(decay[i], y[i + width])
 
 
 cdef inline bint scan_columns(const double* term, const double* decay, double* y, int64_t rows, int64_t w) noexcept nogil:
@@ -154,10 +125,10 @@ cdef inline void recur(const Steps* steps, floating* out) noexcept nogil:
         t = steps.length
         memset(y, 0, width * sizeof(double))
         while t:
-            rows = 1 if t == steps.length or width < steps.width else min(t, TILE // width)
+            rows = min(t, max(TILE // steps.width, 1))
             t -= rows
             start = t * steps.width + column
-            fill_terms(steps, start, rows * width, t + 1 == steps.length, term, decay, &spare[0])
+            fill_terms(steps, start, rows * width, term, decay, &spare[0])
             memcpy(&y[rows * width], y, width * sizeof(double))
             if width > NARROW or not scan_columns(term, decay, y, rows, width):
                 scan_rows(term, decay, y, rows, width)
@@ -165,11 +136,95 @@ cdef inline void recur(const Steps* steps, floating* out) noexcept nogil:
         column += width
 
 
+# ---- n-step returns: n steps of the recurrence, begun from a next value
+
+cdef inline void sum_short_windows(const Steps* steps, floating* out) noexcept nogil:
+    cdef double[TILE] term, decay, y
+    cdef floating[3 * TILE] spare
+    cdef int64_t k, i, count, later, size = steps.rewards.size, start = 0
+    while start < size:
+        memset(y, 0, sizeof(y))
+        for k in range(steps.n_step - 1, -1, -1):
+            later = start + k * steps.width
+            count = min(size - later, <int64_t>TILE)
+            if count > 0:
+                if k == steps.n_step - 1:
+                    convert(numbers(steps.next_values, later, count, &spare[0]), &y[0], count)
+                fill_terms(steps, later, count, term, decay, &spare[0])
+                for i in range(count):
+                    y[i] = term[i] + times(decay[i], y[i])
+        convert(&y[0], out + start, count)
+        start += count
+
+
+cdef inline void sum_long_windows(const Steps* steps, floating* out, int64_t column, int64_t width) noexcept nogil:
+    """Some columns, in a time that does not depend on n.
+
+    Cut time into blocks of n steps, counted from the end. A window is the tail of one block and the head of the next.
+    A pass forwards leaves the worth of each head in `out`, and a pass backwards puts each tail before it.
+    """
+    cdef double[TILE] term, decay, total, weight
+    cdef floating[3 * TILE] spare
+    cdef const floating* next_values
+    cdef int64_t n = steps.n_step, most_rows = max(TILE // steps.width, 1), rows, row, i, j, t = 0
+    cdef int64_t left = (steps.length - 1) % n + 1  # steps to the edge of the block
+    clear(total, weight, width)
+    while t < steps.length:
+        rows = min(steps.length - t, most_rows)
+        fill_terms(steps, t * steps.width + column, rows * width, term, decay, &spare[0])
+        next_values = numbers(steps.next_values, t * steps.width + column, rows * width, &spare[0])
+        for row in range(rows):
+            for j in range(width):
+                total[j] += times(weight[j], term[row * width + j])
+                weight[j] *= decay[row * width + j]
+            left -= 1
+            if left == 0:
+                clear(total, weight, width)
+                left = n
+            i = (t + row - n + 1) * steps.width + column
+            for j in range(width if i >= 0 else 0):
+                out[i + j] = <floating>(total[j] + times(weight[j], next_values[row * width + j]))
+        t += rows
+    while t:
+        rows = min(t, most_rows)
+        t -= rows
+        fill_terms(steps, t * steps.width + column, rows * width, term, decay, &spare[0])
+        for row in range(rows - 1, -1, -1):
+            i = (t + row) * steps.width + column
+            for j in range(width):
+                total[j] = term[row * width + j] + times(decay[row * width + j], total[j])
+                weight[j] *= decay[row * width + j]
+                out[i + j] = <floating>(total[j] + times(weight[j], out[i + j]))
+            left -= 1
+            if left == 0:
+                clear(total, weight, width)
+                left = n
+
+
+cdef inline void clear(double* total, double* weight, int64_t width) noexcept nogil:
+    cdef int64_t j
+    for j in range(width):
+        total[j], weight[j] = 0, 1
+
+
+cdef inline void fill(const Steps* steps, floating* out) noexcept nogil:
+    cdef int64_t strip
+    if steps.n_step == 0 or steps.n_step >= steps.length:
+        recur(steps, out)
+    elif steps.n_step <= FEW_STEPS:
+        sum_short_windows(steps, out)
+    elif steps.width == 1:  # as a constant, it removes the inner loops
+        sum_long_windows(steps, out, 0, 1)
+    else:
+        for strip in range((steps.width + TILE - 1) // TILE):
+            sum_long_windows(steps, out, strip * TILE, min(steps.width - strip * TILE, <int64_t>TILE))
+
+
 cdef dispatched compute(const Steps* steps) noexcept nogil:
     if steps.out.dtype == FLOAT32:
-        recur(steps, <float*>steps.out.data)
+        fill(steps, <float*>steps.out.data)
     else:
-        recur(steps, <double*>steps.out.data)
+        fill(steps, <double*>steps.out.data)
 
 
 # ---- Checks
@@ -180,10 +235,6 @@ cdef inline bint same_shape(View a, View b) noexcept nogil:
 
 cdef int check_shape(const char* name, View view, View rewards) except -1 nogil:
     return 0 if view.dtype == ABSENT or same_shape(view, rewards) else bad_value("{0} must have the shape of rewards", name)
-
-
-cdef int out_of_memory() except -1 with gil:
-    raise MemoryError
 
 
 cdef int run(Steps steps) except -1 nogil:
@@ -268,4 +319,8 @@ cdef int lambda_returns(
 cdef int n_step_returns(
     View rewards, View next_values, double gamma, int64_t n_step, View terminated, View truncated, View out
 ) except -1 nogil:
-    return bad_value("n-step")
+    if next_values.dtype == ABSENT:
+        return bad_dtype("next_values", "an array", ABSENT)
+    if n_step < 1:
+        return bad_value("{0} must be at least 1, not {1}", "n_step", n_step)
+    return run(Steps(rewards, absent(), next_values, terminated, truncated, out, 0, 0, False, gamma, 1, n_step))

@@ -12,7 +12,7 @@ from fastrl._core.views cimport *
 
 
 cdef Ring* ring_at(int64_t handle) except NULL nogil:
-    if handle < 65536 or handle >> 56 or handle % 8 or (<Ring*>handle).tag != LIVE:
+    if not could_be_handle(handle) or (<Ring*>handle).tag != LIVE:
         bad_value("this is not the handle of a live replay buffer")
     return <Ring*>handle
 
@@ -177,10 +177,6 @@ cdef inline bint insert(Ring* ring, Episode* episode, const View* values, int64_
     ring.added += 1
     ring.head = row + 1 if row + 1 < ring.n_rows else 0
     return True
-
-
-cdef int out_of_memory() except -1 with gil:
-    raise MemoryError("no memory is left for the first frame of an episode")
 
 
 cdef int add(Ring* ring, const View* values, int64_t n_values, int64_t steps) except -1 nogil:

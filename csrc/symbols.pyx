@@ -3,7 +3,7 @@
 Users' cached machine code holds these names. Change VERSION whenever View or an argument list changes.
 """
 
-from fastrl._core cimport returns, ring, sampling
+from fastrl._core cimport returns, ring, sampling, tabular
 from fastrl._core.views cimport *
 
 VERSION = 1
@@ -39,6 +39,22 @@ cdef int64_t n_step_returns(const View* a, int64_t count) except -1 nogil:
     return returns.n_step_returns(a[0], a[1], real(a[2]), whole(a[3]), a[4], a[5], a[6])
 
 
+cdef int64_t td_update(const View* a, int64_t count) except -1 nogil:
+    return tabular.td_update(a[0], a[1], a[2], a[3], a[4], real(a[5]), real(a[6]), a[7])
+
+
+cdef int64_t q_learning_update(const View* a, int64_t count) except -1 nogil:
+    return tabular.q_learning_update(a[0], a[1], a[2], a[3], a[4], a[5], real(a[6]), real(a[7]), a[8])
+
+
+cdef int64_t sarsa_update(const View* a, int64_t count) except -1 nogil:
+    return tabular.sarsa_update(a[0], a[1], a[2], a[3], a[4], a[5], a[6], real(a[7]), real(a[8]), a[9])
+
+
+cdef int64_t bellman_backup(const View* a, int64_t count) except -1 nogil:
+    return tabular.bellman_backup(whole(a[0]), a[1], real(a[2]), a[3], a[4])
+
+
 cdef int64_t add(const View* a, int64_t count) except -1 nogil:
     return ring.add(ring.ring_at(whole(a[0])), a + 1, count - 1, 1)
 
@@ -68,6 +84,10 @@ ADDRESSES = {
     "gae": address(gae),
     "lambda_returns": address(lambda_returns),
     "n_step_returns": address(n_step_returns),
+    "td_update": address(td_update),
+    "q_learning_update": address(q_learning_update),
+    "sarsa_update": address(sarsa_update),
+    "bellman_backup": address(bellman_backup),
     "add": address(add),
     "sample": address(sample),
     "update_priorities": address(update_priorities),

@@ -44,6 +44,11 @@ cdef int bad_dtype(const char* name, const char* wanted, int found) except -1 no
         raise TypeError(f"{name.decode()} must be {wanted.decode()}, not {DTYPES[found] if found >= 0 else None}")
 
 
+cdef int out_of_memory() except -1 nogil:
+    with gil:
+        raise MemoryError
+
+
 cdef int check_fraction(const char* name, double value) except -1 nogil:
     return 0 if 0 <= value <= 1 else bad_value("{0} must be in [0, 1], not {1}", name, value)
 

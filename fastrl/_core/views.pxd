@@ -79,6 +79,11 @@ cdef inline double number_at(View view, int64_t i) noexcept nogil:
     return (<uint64_t*>view.data)[i]
 
 
+cdef inline bint could_be_handle(int64_t handle) noexcept nogil:
+    """Tells an address from a size or an index that was passed by mistake."""
+    return 1 << 20 <= handle < 1LL << 56 and handle % 8 == 0
+
+
 cdef inline bint overlap(View a, View b) noexcept nogil:
     if a.size == 0 or b.size == 0:
         return False
@@ -89,6 +94,7 @@ cdef inline bint overlap(View a, View b) noexcept nogil:
 cdef int bad_value(const char* template, const char* name=*, double a=*, double b=*) except -1 nogil
 cdef int bad_index(const char* template, const char* name, double a, double b) except -1 nogil
 cdef int bad_dtype(const char* name, const char* wanted, int found) except -1 nogil
+cdef int out_of_memory() except -1 nogil
 cdef int check_fraction(const char* name, double value) except -1 nogil
 cdef int check_flags(const char* name, View flags) except -1 nogil
 cdef int check_output(const char* name, View out, int dtype, int64_t size) except -1 nogil

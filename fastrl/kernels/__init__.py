@@ -3,26 +3,13 @@
 from typing import Any
 
 import numpy as np
-from numba import njit, types
-from numba.extending import overload
+from numba import njit
 
-from fastrl.kernels._calls import call
+from fastrl.kernels import _outputs
+from fastrl.kernels._calls import call, stack_number
 
 Array = np.ndarray
 kernel = njit(nogil=True, forceinline=True)
-
-
-def _output(out: Any, rewards: Any, values: Any, next_values: Any) -> Any:
-    """`out`, or else a new array shaped like `rewards`, of the dtype that the Python functions would choose."""
-
-
-@overload(_output)
-def _compile_output(out, rewards, values, next_values):  # type: ignore[no-untyped-def]
-    if not isinstance(out, types.NoneType | types.Omitted):
-        return lambda out, rewards, values, next_values: out
-    dtypes = {kind.dtype for kind in (rewards, values, next_values) if getattr(kind, "ndim", 0)}
-    dtype = np.float32 if types.float32 in dtypes and types.float64 not in dtypes else np.float64
-    return lambda out, rewards, values, next_values: np.empty(rewards.shape, dtype)
 
 
 @kernel
@@ -35,7 +22,7 @@ def discounted_returns(
     out: Any = None,
 ) -> Array:
     """As `fastrl.discounted_returns`."""
-    result = _output(out, rewards, None, next_values)
+    result = _outputs.for_returns(out, rewards, None, next_values)
     call("discounted_returns", (rewards, gamma, terminated, truncated, next_values, result), ())
     return result
 
@@ -52,9 +39,103 @@ def gae(
     out: Any = None,
 ) -> Array:
     """As `fastrl.gae`."""
-    result = _output(out, rewards, values, next_values)
+    result = _outputs.for_returns(out, rewards, values, next_values)
     call("gae", (rewards, values, next_values, gamma, lam, terminated, truncated, result), ())
     return result
+
+
+@kernel
+def lambda_returns(
+    rewards: Array,
+    next_values: Array,
+    gamma: float,
+    lam: float,
+    terminated: Any = None,
+    truncated: Any = None,
+    out: Any = None,
+) -> Array:
+    """As `fastrl.lambda_returns`."""
+    result = _outputs.for_returns(out, rewards, None, next_values)
+    call("lambda_returns", (rewards, next_values, gamma, lam, terminated, truncated, result), ())
+    return result
+
+
+@kernel
+def n_step_returns(
+    rewards: Array,
+    next_values: Array,
+    gamma: float,
+    n_step: int,
+    terminated: Any = None,
+    truncated: Any = None,
+    out: Any = None,
+) -> Array:
+    """As `fastrl.n_step_returns`."""
+    result = _outputs.for_returns(out, rewards, None, next_values)
+    call("n_step_returns", (rewards, next_values, gamma, n_step, terminated, truncated, result), ())
+    return result
+
+
+@kernel
+def td_update(
+    values: Array,
+    obs: Any,
+    reward: Any,
+    next_obs: Any,
+    terminated: Any,
+    gamma: float,
+    learning_rate: float,
+    out: Any = None,
+) -> Any:
+    """As `fastrl.td_update`."""
+    errors = _outputs.for_td_errors(out, values, obs, stack_number())
+    call("td_update", (values, obs, reward, next_obs, terminated, gamma, learning_rate, errors), ())
+    return _outputs.unwrapped(errors)
+
+
+@kernel
+def q_learning_update(
+    q: Array,
+    obs: Any,
+    action: Any,
+    reward: Any,
+    next_obs: Any,
+    terminated: Any,
+    gamma: float,
+    learning_rate: float,
+    out: Any = None,
+) -> Any:
+    """As `fastrl.q_learning_update`."""
+    errors = _outputs.for_td_errors(out, q, obs, stack_number())
+    call("q_learning_update", (q, obs, action, reward, next_obs, terminated, gamma, learning_rate, errors), ())
+    return _outputs.unwrapped(errors)
+
+
+@kernel
+def sarsa_update(
+    q: Array,
+    obs: Any,
+    action: Any,
+    reward: Any,
+    next_obs: Any,
+    next_action: Any,
+    terminated: Any,
+    gamma: float,
+    learning_rate: float,
+    out: Any = None,
+) -> Any:
+    """As `fastrl.sarsa_update`."""
+    errors = _outputs.for_td_errors(out, q, obs, stack_number())
+    call("sarsa_update", (q, obs, action, reward, next_obs, next_action, terminated, gamma, learning_rate, errors), ())
+    return _outputs.unwrapped(errors)
+
+
+@kernel
+def bellman_backup(handle: int, values: Array, gamma: float, out: Any = None) -> tuple[Array, Array]:
+    """As `fastrl.bellman_backup`, given `mdp.handle`. `out` is a pair of float64 and int64 arrays."""
+    new_values, policy = _outputs.for_backup(out, values)
+    call("bellman_backup", (handle, values, gamma, new_values, policy), ())
+    return new_values, policy
 
 
 @kernel

@@ -94,3 +94,9 @@ def call(typing_context: Any, name: Any, arguments: Any, columns: Any) -> Any:
         return result
 
     return types.int64(name, arguments, columns), emit
+
+
+@intrinsic
+def stack_number(typing_context: Any) -> Any:
+    """A pointer to a float64 on the caller's stack."""
+    return types.CPointer(types.float64)(), lambda context, builder, *_: cgutils.alloca_once(builder, ir.DoubleType())
