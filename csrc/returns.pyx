@@ -16,7 +16,10 @@ from fastrl._core.views cimport *
 
 cdef enum:
     FEW_STEPS = 8  # up to this n_step, each window is summed directly
-    NARROW = 4  # up to this many columns, vectors across a row do not pay
+    NARROW = 7  # up to this many columns, vectors across a row do not pay
+    BLOCK = 64  # as many elements as the widest vector holds flags
+    DISTANCE = 512  # how many elements ahead to prefetch
+    SHORT_HORIZON = 128  # over this many steps, rounding in float32 stays in the last digit or two
 
 cdef struct Steps:
     View rewards, values, next_values, terminated, truncated, out
@@ -25,46 +28,68 @@ cdef struct Steps:
     double gamma, lam
     int64_t n_step  # 0 for the recurrence
 
+cdef struct Tile:
+    const void* rewards  # these three have the dtype of out
+    const void* values
+    const void* next_values
+    const uint8_t* terminated
+    const uint8_t* truncated
+    double gamma, share, decay  # share is the weight of next_values within an episode
+
+ctypedef fused real:  # what is computed in
+    float
+    double
+
 cdef double[TILE] ZEROS
 
 
+# ---- One step of the recurrence
+
 cdef inline const floating* numbers_or_0(View view, int64_t start, int64_t count, floating* spare) noexcept nogil:
-    return <const floating*>ZEROS if view.dtype == ABSENT else numbers(view, start, count, spare)
+    if view.dtype == ABSENT:
+        return <floating*>ZEROS
+    return numbers(view, start, count, spare)
 
 
 cdef inline const uint8_t* flags_or_0(View view, int64_t start, int64_t count, uint8_t* spare) noexcept nogil:
-    return <const uint8_t*>ZEROS if view.dtype == ABSENT else flags(view, start, count, spare)
+    if view.dtype == ABSENT:
+        return <uint8_t*>ZEROS
+    return flags(view, start, count, spare)
 
 
-# ---- The recurrence
-
-cdef inline void fill_part(
-    const Steps* steps, int64_t start, int64_t count, bint last, double* term, double* decay, floating* spare
-) noexcept nogil:
-    """The terms and decays of `count` elements from `start`; `last` if they belong to the last step."""
-    cdef uint8_t[2 * TILE] spare_flags
-    cdef const uint8_t* terminated = flags_or_0(steps.terminated, start, count, spare_flags)
-    cdef const uint8_t* truncated = flags_or_0(steps.truncated, start, count, &spare_flags[TILE])
-    cdef const floating* rewards = numbers_or_0(steps.rewards, start, count, spare)
-    cdef const floating* values = numbers_or_0(steps.values, start, count, spare + TILE)
-    cdef const floating* next_values
+cdef inline Tile read_tile(const Steps* steps, int64_t start, int64_t count, bint last, floating* spare) noexcept nogil:
+    """`count` elements from `start`. Either all belong to the last step or none does."""
+    cdef Tile tile
+    tile.rewards = numbers(steps.rewards, start, count, spare)
+    tile.values = numbers_or_0(steps.values, start, count, spare + TILE)
     if not steps.only_last:
-        next_values = numbers_or_0(steps.next_values, start, count, spare + 2 * TILE)
+        tile.next_values = numbers_or_0(steps.next_values, start, count, spare + 2 * TILE)
     elif last:
-        next_values = numbers_or_0(steps.next_values, start % steps.width, count, spare + 2 * TILE)
+        tile.next_values = numbers(steps.next_values, start % steps.width, count, spare + 2 * TILE)
     else:
-        next_values = numbers_or_0(steps.values, start + steps.width, count, spare + 2 * TILE)
-
+        tile.next_values = numbers_or_0(steps.values, start + steps.width, count, spare + 2 * TILE)
+    tile.terminated = flags_or_0(steps.terminated, start, count, <uint8_t*>(spare + 3 * TILE))
+    tile.truncated = flags_or_0(steps.truncated, start, count, <uint8_t*>(spare + 3 * TILE) + TILE)
+    tile.gamma, tile.decay = steps.gamma, 0 if last else steps.gamma * steps.lam
     # An advantage always bootstraps in full. Within an episode, a return takes the share lam from the next return.
-    cdef double gamma = steps.gamma, carried = 0 if last else gamma * steps.lam
-    cdef double within = gamma if steps.values.dtype != ABSENT else gamma - carried
-    cdef double share
-    cdef int64_t i
-    for i in range(count):
-        share = gamma if truncated[i] else within
-        share = 0 if terminated[i] else share
-        term[i] = rewards[i] + times(share, next_values[i]) - values[i]
-        decay[i] = 0 if terminated[i] | truncated[i] else carried
+    tile.share = steps.gamma if steps.values.dtype != ABSENT else steps.gamma - tile.decay
+    return tile
+
+
+cdef inline real times(real factor, real x) noexcept nogil:
+    """A product in which 0 silences even an infinity."""
+    return factor * (x if factor != 0 else <real>0)
+
+
+cdef inline void terms(Tile tile, int64_t first, int64_t count, real* term, real* decay, floating* kind) noexcept nogil:
+    cdef real share, gamma = <real>tile.gamma, within = <real>tile.share, carried = <real>tile.decay
+    cdef int64_t i, k
+    for k in range(count):
+        i = first + k
+        share = gamma if tile.truncated[i] else within
+        share = <real>0 if tile.terminated[i] else share
+        term[k] = (<floating*>tile.rewards)[i] + times(share, <real>(<floating*>tile.next_values)[i]) - (<floating*>tile.values)[i]
+        decay[k] = <real>0 if tile.terminated[i] | tile.truncated[i] else carried
 
 
 cdef inline void fill_terms(
@@ -72,15 +97,12 @@ cdef inline void fill_terms(
 ) noexcept nogil:
     cdef int64_t inner = min(max(steps.rewards.size - steps.width - start, 0), count)
     if inner:
-        fill_part(steps, start, inner, False, term, decay, spare)
+        terms(read_tile(steps, start, inner, False, spare), 0, inner, term, decay, spare)
     if inner < count:
-        fill_part(steps, start + inner, count - inner, True, term + inner, decay + inner, spare)
+        terms(read_tile(steps, start + inner, count - inner, True, spare), 0, count - inner, term + inner, decay + inner, spare)
 
 
-cdef inline double times(double factor, double x) noexcept nogil:
-    """A product in which 0 silences even an infinity."""
-    return factor * (x if factor != 0 else 0)
-
+# ---- The whole recurrence
 
 cdef inline void scan_rows(const double* term, const double* decay, double* y, int64_t rows, int64_t width) noexcept nogil:
     """Run the recurrence a row at a time. Row `rows` of y holds the results of the step after."""
@@ -118,8 +140,9 @@ cdef inline bint scan_columns(const double* term, const double* decay, double* y
 cdef inline void recur(const Steps* steps, floating* out) noexcept nogil:
     cdef double[TILE] term, decay
     cdef double[2 * TILE] y
-    cdef floating[3 * TILE] spare
+    cdef floating[4 * TILE] spare
     cdef int64_t t, rows, start, width, column = 0
+    cdef bint done
     while column < steps.width:
         width = min(steps.width - column, <int64_t>TILE)
         t = steps.length
@@ -130,18 +153,62 @@ cdef inline void recur(const Steps* steps, floating* out) noexcept nogil:
             start = t * steps.width + column
             fill_terms(steps, start, rows * width, term, decay, &spare[0])
             memcpy(&y[rows * width], y, width * sizeof(double))
-            if width > NARROW or not scan_columns(term, decay, y, rows, width):
+            if width == 1:  # a constant width simplifies every index
+                done = scan_columns(term, decay, y, rows, 1)
+            else:
+                done = width <= NARROW and scan_columns(term, decay, y, rows, width)
+            if not done:
                 scan_rows(term, decay, y, rows, width)
             convert(&y[0], out + start, rows * width)
         column += width
+
+
+cdef inline void recur_wide(const Steps* steps, floating* out) noexcept nogil:
+    """With BLOCK columns or more, any BLOCK neighbours are independent. Sweep back through memory in one pass."""
+    cdef floating[4 * TILE] spare
+    cdef Tile tile
+    cdef int64_t i, count, end = steps.rewards.size, inner = end - steps.width
+    cdef floating* later
+    while end:
+        count = min(end - inner if end > inner else end, <int64_t>TILE)
+        tile = read_tile(steps, end - count, count, end > inner, &spare[0])
+        later = <floating*>ZEROS if end > inner else out + end - count + steps.width
+        end -= count
+        i = count
+        while i >= BLOCK:
+            i -= BLOCK
+            fetch_block(tile, i - DISTANCE, out + end)
+            step_block(tile, i, BLOCK, later + i, out + end + i)
+        step_block(tile, 0, i, later, out + end)
+
+
+cdef inline void fetch_block(Tile tile, int64_t first, floating* out) noexcept nogil:
+    cdef int64_t line, i
+    prefetch(tile.terminated + first)
+    prefetch(tile.truncated + first)
+    for line in range(<int64_t>(BLOCK * sizeof(floating) // 64)):
+        i = first + line * 64 // <int64_t>sizeof(floating)
+        prefetch(<floating*>tile.rewards + i)
+        prefetch(<floating*>tile.values + i)
+        prefetch(<floating*>tile.next_values + i)
+        prefetch(out + i)
+
+
+cdef inline void step_block(Tile tile, int64_t first, int64_t count, const floating* later, floating* out) noexcept nogil:
+    cdef floating[BLOCK] term, decay
+    cdef int64_t k
+    terms(tile, first, count, &term[0], &decay[0], out)
+    for k in range(count):
+        term[k] += times(decay[k], <floating>later[k])
+    memcpy(out, term, count * sizeof(floating))
 
 
 # ---- n-step returns: n steps of the recurrence, begun from a next value
 
 cdef inline void sum_short_windows(const Steps* steps, floating* out) noexcept nogil:
     cdef double[TILE] term, decay, y
-    cdef floating[3 * TILE] spare
-    cdef int64_t k, i, count, later, size = steps.rewards.size, start = 0
+    cdef floating[4 * TILE] spare
+    cdef int64_t k, i, later, count = 0, size = steps.rewards.size, start = 0
     while start < size:
         memset(y, 0, sizeof(y))
         for k in range(steps.n_step - 1, -1, -1):
@@ -164,7 +231,7 @@ cdef inline void sum_long_windows(const Steps* steps, floating* out, int64_t col
     A pass forwards leaves the worth of each head in `out`, and a pass backwards puts each tail before it.
     """
     cdef double[TILE] term, decay, total, weight
-    cdef floating[3 * TILE] spare
+    cdef floating[4 * TILE] spare
     cdef const floating* next_values
     cdef int64_t n = steps.n_step, most_rows = max(TILE // steps.width, 1), rows, row, i, j, t = 0
     cdef int64_t left = (steps.length - 1) % n + 1  # steps to the edge of the block
@@ -183,7 +250,7 @@ cdef inline void sum_long_windows(const Steps* steps, floating* out, int64_t col
                 left = n
             i = (t + row - n + 1) * steps.width + column
             for j in range(width if i >= 0 else 0):
-                out[i + j] = <floating>(total[j] + times(weight[j], next_values[row * width + j]))
+                out[i + j] = <floating>(total[j] + times(weight[j], <double>next_values[row * width + j]))
         t += rows
     while t:
         rows = min(t, most_rows)
@@ -194,7 +261,7 @@ cdef inline void sum_long_windows(const Steps* steps, floating* out, int64_t col
             for j in range(width):
                 total[j] = term[row * width + j] + times(decay[row * width + j], total[j])
                 weight[j] *= decay[row * width + j]
-                out[i + j] = <floating>(total[j] + times(weight[j], out[i + j]))
+                out[i + j] = <floating>(total[j] + times(weight[j], <double>out[i + j]))
             left -= 1
             if left == 0:
                 clear(total, weight, width)
@@ -209,8 +276,13 @@ cdef inline void clear(double* total, double* weight, int64_t width) noexcept no
 
 cdef inline void fill(const Steps* steps, floating* out) noexcept nogil:
     cdef int64_t strip
+    cdef bint brief
     if steps.n_step == 0 or steps.n_step >= steps.length:
-        recur(steps, out)
+        brief = steps.length <= SHORT_HORIZON or (1 - steps.gamma * steps.lam) * SHORT_HORIZON >= 1
+        if steps.width >= BLOCK and (brief or sizeof(floating) == 8):
+            recur_wide(steps, out)
+        else:
+            recur(steps, out)
     elif steps.n_step <= FEW_STEPS:
         sum_short_windows(steps, out)
     elif steps.width == 1:  # as a constant, it removes the inner loops

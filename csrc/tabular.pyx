@@ -47,8 +47,10 @@ cdef inline bint learn(Job job, int rule, floating* table, int64_t start, int64_
     cdef uint8_t[TILE] spare_flags
     cdef const int64_t* obs = numbers(job.steps[OBS], start, count, &spare[0])
     cdef const int64_t* next_obs = numbers(job.steps[NEXT_OBS], start, count, &spare[TILE])
-    cdef const int64_t* action = NULL if rule == TD else numbers(job.steps[ACTION], start, count, &spare[2 * TILE])
+    cdef const int64_t* action = NULL
     cdef const int64_t* next_action = NULL
+    if rule != TD:
+        action = numbers(job.steps[ACTION], start, count, &spare[2 * TILE])
     if rule == SARSA:
         next_action = numbers(job.steps[NEXT_ACTION], start, count, &spare[3 * TILE])
     cdef const double* reward = numbers(job.steps[REWARD], start, count, &spare_rewards[0])
