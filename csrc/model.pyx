@@ -4,6 +4,7 @@ import numpy as np
 
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
+from libc.float cimport DBL_EPSILON
 from libc.math cimport fabs, isfinite
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 
@@ -56,6 +57,12 @@ cdef class Model:
         for i in range(self.n_states):
             leaks |= self.c.pair_start[i] == self.c.pair_start[i + 1]
         self.longest_row, self.leaks = longest, leaks
+        self.sweep_cost = (self.n_entries // 2 if runs else self.n_entries) + 2 * self.n_pairs + self.n_states
+        self.policy_cost = <int64_t>(self.sweep_cost * (self.n_states / <double>max(self.n_pairs, self.n_states)))
+        self.policy_cost += 2 * self.n_states
+        # Rows are summed in groups, so a term meets at most this many roundings in a backup, and as many in the sum by
+        # which its row was scaled. The rest is for gamma, the reward, ties and the slack in `pack`.
+        self.rounding = (2 * min(longest, longest // 4 + 11) + 14) * DBL_EPSILON / 2
 
     def __reduce__(self):
         return Model, (
@@ -65,6 +72,9 @@ cdef class Model:
     @property
     def handle(self):
         return <size_t>&self.c
+
+    def with_rewards(self, reward):
+        return Model(self.pair_start, self.action, reward, self.ends, self.row_start, self.column, self.prob, self.runs)
 
     def rows(self, const int64_t[::1] pairs):
         """A fresh (prob, column, row_start) of these pairs, as SciPy's CSR takes them. Pair -1 has an empty row."""
@@ -154,7 +164,7 @@ def pack(
     cdef bint dense = indices is None, paid = rewards is not None, flagged = terminated is not None
     cdef bint may_end = flagged or np.any(terminal), runs = True, outside, carries_on
     cdef double total, least, p
-    cdef long double mean
+    cdef long double mean, weight
     cdef const double* row
     for pair in range(n_pairs):
         n += indptr[rows[pair] + 1] - indptr[rows[pair]]
@@ -178,6 +188,8 @@ def pack(
             raise BadRow(pair, f"has a probability of {least if least < 0 else total}")
         if fabs(total - 1) > SUM_TOLERANCE:
             raise BadRow(pair, f"has probabilities that sum to {total:.7g}, not 1")
+        if fabs(total - 1) <= 2 * DBL_EPSILON:  # scaling would only add rounding of its own
+            total = 1
         if not dense:
             outside = False
             for k in range(begin, begin + length):
@@ -188,13 +200,13 @@ def pack(
 
         if not (may_end or paid) and (keep_dense or least > 0 and not dense):  # the whole row is kept
             for k in range(length):
-                prob[n + k] = row[k] / total
+                prob[n + k] = row[k] if total == 1 else row[k] / total
             if not dense:
                 for k in range(length):
                     column[n + k] = indices[begin + k]
             n += length
         else:
-            mean = 0
+            mean = weight = 0
             for k in range(length):
                 if row[k] == 0 and not keep_dense:
                     continue
@@ -203,13 +215,14 @@ def pack(
                 ends[pair] |= p > 0 and not carries_on
                 if paid and p > 0:
                     mean += <long double>row[k] * rewards[begin + k]
+                    weight += row[k]
                     reward[n] = rewards[begin + k]
                 prob[n] = p if carries_on else 0
                 if not keep_dense:
                     column[n] = to
                 n += keep_dense or carries_on
             if paid:
-                mean_reward[pair] = mean / total
+                mean_reward[pair] = mean / weight
         row_start[pair + 1] = n
         if runs and not keep_dense:
             for k in range(row_start[pair] + 1, n):

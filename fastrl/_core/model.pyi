@@ -17,6 +17,9 @@ class Model:
     n_pairs: int
     n_entries: int
     longest_row: int
+    sweep_cost: int
+    policy_cost: int
+    rounding: float
     handle: int
     def __init__(
         self,
@@ -29,6 +32,7 @@ class Model:
         prob: Any,
         runs: bool = False,
     ) -> None: ...
+    def with_rewards(self, reward: NDArray[np.float64]) -> Model: ...
     def rows(self, pairs: NDArray[np.int64]) -> tuple[NDArray[np.float64], NDArray[np.int32], NDArray[np.int64]]: ...
     def actions_of(self, pairs: NDArray[np.int64]) -> NDArray[np.int64]: ...
     def pairs_of(self, actions: NDArray[np.int64]) -> NDArray[np.int64]: ...

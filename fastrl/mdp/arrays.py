@@ -90,20 +90,24 @@ def read_pairs(state: Any, action: Any, P: Any, R: Any) -> Table:
         i = outside.argmax()
         raise BadIndex(f"state {state[i]}, action {action[i]} is out of range: P has {n_states} states, from 0")
     states, actions = Labels("state", range(n_states)), Labels("action", range(action.max() + 1))
-    key = state * len(actions) + action
-    row = np.arange(n_pairs)
-    if not (key[1:] > key[:-1]).all():
-        row = np.argsort(key, kind="stable")
-        twice = row[1:][np.diff(key[row]) == 0]
-        if len(twice):
-            raise ValueError(f"state {state[twice[0]]}, action {action[twice[0]]} is given twice")
-    table = Table(states, actions, starts(np.bincount(state, minlength=n_states)), action[row], row, *entries(P))
+    table = Table(states, actions, *sort_pairs(states, actions, state, action), *entries(P))
     R = checked_csr("R", R) if sp.issparse(R) else real_array("R", R)
     if R.shape == (n_pairs,):
-        table.pair_reward = R[row]
+        table.pair_reward = R[table.row]
     else:
         table.reward = rewards_beside(P, R, f"R, unless of shape ({n_pairs},),")
     return table
+
+
+def sort_pairs(states: Labels, actions: Labels, state: Ints, action: Ints) -> tuple[Ints, Ints, Ints]:
+    """The (pair_start, action, row) of a Table, from the state and action of each row."""
+    key = state * len(actions) + action
+    row = np.arange(len(key))
+    if not (key[1:] > key[:-1]).all():
+        row = np.argsort(key, kind="stable")
+        for i in row[1:][np.diff(key[row]) == 0][:1]:
+            raise ValueError(f"state {states.labels[state[i]]!r}, action {actions.labels[action[i]]!r} is given twice")
+    return starts(np.bincount(state, minlength=len(states))), action[row], row
 
 
 class BadIndex(IndexError, ValueError):
@@ -174,9 +178,6 @@ def rewards_beside(P: Any, R: Any, name: str) -> Floats:
     if sp.issparse(R):
         if R.nnz and not 0 <= R.indices.min() <= R.indices.max() < R.shape[1]:
             raise ValueError("R is a corrupt sparse matrix: a column index is out of range")
-        if sp.issparse(P) and np.array_equal(P.indptr, R.indptr) and np.array_equal(P.indices, R.indices):
-            if sp.csr_array(R).has_canonical_format:
-                return real_array("R", R.data)
         R = sp.csr_array(R, copy=True)
         R.sum_duplicates()  # sorted rows make each look-up a binary search
     if isinstance(P, np.ndarray):

@@ -1,6 +1,7 @@
 """The names that users give to states and actions, and the indices that stand for them."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -35,14 +36,17 @@ class Labels:
             label = label.item()
         try:
             if isinstance(self.labels, range):
-                hash(label)
                 return self.labels.index(label)
             return self.positions[label]
         except (KeyError, ValueError):
             raise UnknownLabel(f"{label!r} is not one of the model's {self.kind}s") from None
 
     def indices(self, labels: Iterable[Any]) -> NDArray[np.int64]:
-        return np.array([self.index(label) for label in as_list(labels)], np.int64)
+        labels = as_list(labels)
+        if not isinstance(self.labels, range):
+            with suppress(KeyError):
+                return np.fromiter(map(self.positions.__getitem__, labels), np.int64, len(labels))
+        return np.fromiter(map(self.index, labels), np.int64, len(labels))
 
 
 class UnknownLabel(ValueError, IndexError):
@@ -58,9 +62,12 @@ def as_list(labels: Any) -> list[Any]:
     return labels.tolist() if hasattr(labels, "tolist") else list(labels)
 
 
-def sorted_if_possible(labels: Iterable[Any]) -> list[Any]:
-    labels = list(labels)
+def sorted_labels(labels: list[Any]) -> tuple[list[Any], NDArray[np.int64]]:
+    """The labels in order, if they have one, and the new position of each."""
     try:
-        return sorted(labels)
+        order = sorted(range(len(labels)), key=labels.__getitem__)
     except TypeError:
-        return labels
+        return labels, np.arange(len(labels))
+    position = np.empty(len(labels), np.int64)
+    position[order] = np.arange(len(labels))
+    return list(map(labels.__getitem__, order)), position

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._core.model import Model
 from .arrays import read_arrays, read_pairs
+from .labelled import read_function, read_transitions
 from .policies import of_pairs, policy_in_labels, policy_rows, to_matrix
 from .storage import Bools, Floats, Ints, Outcomes, Storage, owners, store
 
@@ -68,6 +69,54 @@ class MDP:
     ) -> Self:
         """A model from its allowed pairs, in any order: row i of P and of R belongs to state[i] and action[i]."""
         return cls(store(read_pairs(state, action, P, R), terminal, start, start_probs, max_steps))
+
+    @classmethod
+    def from_transitions(
+        cls,
+        state: Any,
+        action: Any,
+        next_state: Any,
+        prob: Any,
+        reward: Any,
+        terminated: Any = None,
+        *,
+        states: Any = None,
+        actions: Any = None,
+        terminal: Any = None,
+        start: Any = None,
+        start_probs: Any = None,
+        max_steps: int | None = None,
+    ) -> Self:
+        """A model from columns (arrays, lists or pandas Series) with one row for each outcome, in any order.
+
+        Labels may be of any hashable kind. `states` and `actions` fix their order; otherwise they are sorted, if they
+        can be. A state's allowed actions are those that it has rows for.
+        """
+        table = read_transitions(state, action, next_state, prob, reward, terminated, states, actions)
+        return cls(store(table, terminal, start, start_probs, max_steps))
+
+    @classmethod
+    def from_function(
+        cls,
+        outcomes: Callable[[Any, Any], Iterable[Any]],
+        *,
+        actions: Iterable[Any] | Callable[[Any], Iterable[Any]],
+        states: Iterable[Any] | None = None,
+        max_states: int = 2_000_000,
+        terminal: Any = None,
+        start: Any = None,
+        start_probs: Any = None,
+        max_steps: int | None = None,
+        progress: bool = True,
+    ) -> Self:
+        """A model from `outcomes(state, action)`, which yields (prob, next_state, reward[, terminated]).
+
+        `actions` is a sequence, or a function that gives a state's allowed actions. Without `states`, those that can be
+        reached from the start are found. A terminated outcome is not followed: a state that only such outcomes enter
+        is terminal.
+        """
+        table, flags = read_function(outcomes, actions, states, max_states, terminal, start, start_probs, progress)
+        return cls(store(table, flags, start, start_probs, max_steps))
 
     @classmethod
     def from_gymnasium(

@@ -1,0 +1,128 @@
+"""Walks over the graph of a Model, whose edges are the outcomes that can happen."""
+
+import numpy as np
+
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t, int64_t, uint8_t
+
+from fastrl._core.model cimport Arrays, Model, successor
+
+
+cdef predecessors(const Arrays* m, const uint8_t[::1] usable):
+    """The states with an edge to state t, each once, are state[first[t]:first[t + 1]]."""
+    cdef int64_t[::1] first = np.zeros(m.n_states + 2, np.int64)
+    cdef int32_t[::1] state = None, last_seen_from
+    cdef int64_t s, pair, k, t
+    cdef bint filling, all_usable = usable is None
+    for filling in range(2):  # count, then fill
+        last_seen_from = np.full(m.n_states, -1, np.int32)
+        with nogil:
+            for s in range(m.n_states):
+                for pair in range(m.pair_start[s], m.pair_start[s + 1]):
+                    if not (all_usable or usable[pair]):
+                        continue
+                    for k in range(m.row_start[pair], m.row_start[pair + 1]):
+                        t = successor(m, pair, k)
+                        if last_seen_from[t] != s and m.prob[k] > 0:
+                            last_seen_from[t] = s
+                            if filling:
+                                state[first[t + 1]] = s
+                            first[t + 2 - filling] += 1
+        if not filling:
+            np.cumsum(first.base, out=first.base)
+            state = np.empty(first[m.n_states + 1], np.int32)
+    return first, state
+
+
+def search_back(Model model, targets, usable=None):
+    """Breadth first, against the edges of the usable pairs, from the states flagged in `targets`.
+
+    Returns the states that can reach a target, nearest first, and each state's distance in steps, or -1.
+    """
+    cdef int64_t[::1] first
+    cdef int32_t[::1] state
+    first, state = predecessors(&model.c, None if usable is None else usable.view(np.uint8))
+    cdef int32_t[::1] queue = np.empty(model.n_states, np.int32), distance = targets.astype(np.int32) - 1
+    cdef int64_t head = 0, tail = np.count_nonzero(targets), t, k
+    queue.base[:tail] = np.flatnonzero(targets)
+    with nogil:
+        while head < tail:
+            t = queue[head]
+            head += 1
+            for k in range(first[t], first[t + 1]):
+                if distance[state[k]] < 0:
+                    distance[state[k]] = distance[t] + 1
+                    queue[tail] = state[k]
+                    tail += 1
+    return queue.base[:tail], distance.base
+
+
+def head_for(Model model, const int32_t[::1] distance, usable=None):
+    """Each state's usable pair that can end or shorten the distance, and does so most on average; -1 if none."""
+    cdef const Arrays* m = &model.c
+    cdef const uint8_t[::1] may_use = None if usable is None else usable.view(np.uint8)
+    cdef int64_t[::1] pairs = np.full(m.n_states, -1)
+    cdef int64_t s, pair, k
+    cdef double mean, least
+    cdef bint nearer
+    for s in range(m.n_states):
+        least = INFINITY
+        for pair in range(m.pair_start[s], m.pair_start[s + 1]):
+            if may_use is None or may_use[pair]:
+                mean, nearer = 0, m.ends[pair]
+                for k in range(m.row_start[pair], m.row_start[pair + 1]):
+                    mean += m.prob[k] * (distance[successor(m, pair, k)] + 1)
+                    nearer |= m.prob[k] > 0 and distance[successor(m, pair, k)] < distance[s]
+                if nearer and mean < least:
+                    least, pairs[s] = mean, pair
+    return pairs.base
+
+
+def successors_first(Model model, const int64_t[::1] pairs):
+    """All states in depth-first postorder under a policy: but for cycles, each comes after those it leads to."""
+    cdef const Arrays* m = &model.c
+    cdef int32_t[::1] order = np.empty(m.n_states, np.int32), stack = np.empty(m.n_states, np.int32)
+    cdef int64_t[::1] tried = np.full(m.n_states, -1)  # how many entries of its row; -1 until the state is seen
+    cdef int64_t root, depth, s, pair, k, t, n = 0
+    with nogil:
+        for root in range(m.n_states):
+            if tried[root] >= 0:
+                continue
+            stack[0], tried[root], depth = root, 0, 1
+            while depth:
+                s = stack[depth - 1]
+                pair = pairs[s]
+                if pair < 0 or m.row_start[pair] + tried[s] == m.row_start[pair + 1]:
+                    order[n] = s
+                    n, depth = n + 1, depth - 1
+                    continue
+                k = m.row_start[pair] + tried[s]
+                tried[s] += 1
+                t = successor(m, pair, k)
+                if tried[t] < 0 and m.prob[k] > 0:
+                    stack[depth], tried[t] = t, 0
+                    depth += 1
+    return order.base
+
+
+def drop_dead_ends(kept_flags, const int64_t[::1] owner, const int64_t[::1] first, const int64_t[::1] entering):
+    """Drop each pair that can enter a state with no kept pair, until none is left. Updates `kept_flags`.
+
+    Pair i belongs to state owner[i]. The pairs that can enter state t are entering[first[t]:first[t + 1]].
+    """
+    cdef uint8_t[::1] kept = kept_flags.view(np.uint8)
+    cdef int64_t[::1] left = np.bincount(np.asarray(owner)[kept_flags], minlength=first.shape[0] - 1)
+    cdef int64_t[::1] dead = np.argsort(left.base != 0, kind="stable")  # a stack, which starts with those that have none
+    cdef int64_t n = np.count_nonzero(left.base == 0), t, k, pair
+    with nogil:
+        while n:
+            n -= 1
+            t = dead[n]
+            for k in range(first[t], first[t + 1]):
+                pair = entering[k]
+                if kept[pair]:
+                    kept[pair] = False
+                    left[owner[pair]] -= 1
+                    if left[owner[pair]] == 0:
+                        dead[n] = owner[pair]
+                        n += 1

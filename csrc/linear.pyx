@@ -1,0 +1,182 @@
+"""Kernels for (I - gamma P) x = b, where P holds the rows of a policy."""
+
+import numpy as np
+
+cimport numpy as cnp
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.math cimport fabs
+from libc.stdint cimport int32_t, int64_t
+
+from fastrl._core.model cimport Arrays, Model, successor
+
+cnp.import_array()
+
+cdef extern from *:
+    """
+    #define FASTRL_SUBTRACT(name) void name(double* restrict y, double a, const double* restrict x, int64_t n) { \\
+        for (int64_t k = 0; k < n; k++) y[k] -= a * x[k];                                                        \\
+    }
+    static FASTRL_SUBTRACT(subtract_baseline)
+    static void (*subtract)(double*, double, const double*, int64_t) = subtract_baseline;
+    #ifdef __x86_64__
+    static __attribute__((target("avx2,fma"))) FASTRL_SUBTRACT(subtract_avx2)
+    static void choose_subtract(void) {
+        if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) subtract = subtract_avx2;
+    }
+    #else
+    static void choose_subtract(void) {}
+    #endif
+    """
+    void subtract(double* y, double a, const double* x, int64_t n) noexcept nogil  # y -= a * x
+    void choose_subtract()
+
+choose_subtract()
+
+
+cdef struct Row:
+    int32_t first, last  # its columns, fill-in included
+    int64_t origin  # column j is at entries[origin + j]
+
+
+cdef class Band:
+    """The LU factors, for a matrix whose rows stay near the diagonal. Diagonal dominance makes pivoting needless."""
+
+    cdef int64_t n
+    cdef Row* rows
+    cdef double* entries  # L below the diagonal, U above it, and the reciprocal of U's diagonal on it
+    cdef object memory
+    cdef readonly double cost  # in multiplications
+
+    def __dealloc__(self):
+        PyMem_Free(self.rows)
+
+    @staticmethod
+    def factor(Model model, const int64_t[::1] pairs, double gamma, double max_cost):
+        """The factors, or None if they would cost too much time or memory."""
+        cdef const Arrays* m = &model.c
+        cdef Band band = Band.__new__(Band)
+        cdef int64_t n = m.n_states, size = 0, last = 0, first, i, j, k, pair
+        cdef int64_t max_size = max(20_000_000, 8 * n)
+        band.n, band.rows = n, <Row*>PyMem_Calloc(n, sizeof(Row))
+        if not band.rows:
+            raise MemoryError
+        for i in range(n):
+            first, last, pair = i, max(last, i), pairs[i]
+            if pair >= 0:
+                for k in range(m.row_start[pair], m.row_start[pair + 1]):
+                    j = successor(m, pair, k)
+                    first, last = min(first, j), max(last, j)
+            band.rows[i] = Row(first, last, size - first)
+            size += last - first + 1
+            band.cost += (i - first + 8.0) * (last - i + 8.0) - 64
+            if band.cost > max_cost or size > max_size:
+                return None
+        band.memory = np.zeros(size)
+        band.entries = <double*>cnp.PyArray_DATA(band.memory)
+        with nogil:
+            band.eliminate(m, &pairs[0], gamma)
+        return band
+
+    cdef void eliminate(self, const Arrays* m, const int64_t* pairs, double gamma) noexcept nogil:
+        cdef int64_t i, j, k
+        cdef double* row
+        cdef const double* above
+        for i in range(self.n):
+            row = self.entries + self.rows[i].origin
+            row[i] = 1
+            if pairs[i] >= 0:
+                for k in range(m.row_start[pairs[i]], m.row_start[pairs[i] + 1]):
+                    row[successor(m, pairs[i], k)] -= gamma * m.prob[k]
+            for j in range(self.rows[i].first, i):
+                above = self.entries + self.rows[j].origin
+                row[j] = row[j] * above[j] if fabs(row[j]) > 1e-150 else 0  # denormal numbers are slow
+                if row[j] != 0:
+                    subtract(row + j + 1, row[j], above + j + 1, self.rows[j].last - j)
+            row[i] = 1 / row[i]
+            while self.rows[i].last > i and row[self.rows[i].last] == 0:
+                self.rows[i].last -= 1
+
+    def solve(self, b, bint transposed=False):
+        result = np.array(b, np.float64)
+        cdef double* x = <double*>cnp.PyArray_DATA(result)
+        cdef const double* row
+        cdef double total
+        cdef int64_t i, j
+        if transposed:
+            for i in range(self.n):
+                row = self.entries + self.rows[i].origin
+                x[i] *= row[i]
+                subtract(x + i + 1, x[i], row + i + 1, self.rows[i].last - i)
+            for i in reversed(range(self.n)):
+                j = self.rows[i].first
+                subtract(x + j, x[i], self.entries + self.rows[i].origin + j, i - j)
+            return result
+        for i in range(self.n):
+            row, total = self.entries + self.rows[i].origin, 0
+            for j in range(self.rows[i].first, i):
+                total += row[j] * x[j]
+            x[i] -= total
+        for i in reversed(range(self.n)):
+            row, total = self.entries + self.rows[i].origin, 0
+            for j in range(self.rows[i].last, i, -1):
+                total += row[j] * x[j]
+            x[i] = (x[i] - total) * row[i]
+        return result
+
+
+cdef class Split:
+    """A sparse matrix as D (I - L - U), for symmetric Gauss-Seidel. It takes the CSR arrays of gamma P, in any order."""
+
+    cdef int64_t[::1] lower_start, upper_start
+    cdef int32_t[::1] lower_column, upper_column
+    cdef double[::1] lower, upper
+    cdef readonly object diagonal
+
+    def __init__(self, const double[::1] prob, const int32_t[::1] column, const int64_t[::1] row_start):
+        cdef int64_t n = row_start.shape[0] - 1, i, k, below = 0, above = 0
+        self.diagonal = np.ones(n)
+        cdef double[::1] diagonal = self.diagonal
+        self.lower_start, self.upper_start = np.zeros(n + 1, np.int64), np.zeros(n + 1, np.int64)
+        for i in range(n):
+            for k in range(row_start[i], row_start[i + 1]):
+                below += column[k] < i
+                above += column[k] > i
+                diagonal[i] -= prob[k] * (column[k] == i)
+            self.lower_start[i + 1], self.upper_start[i + 1] = below, above
+        self.lower, self.lower_column = np.empty(below), np.empty(below, np.int32)
+        self.upper, self.upper_column = np.empty(above), np.empty(above, np.int32)
+        below = above = 0
+        for i in range(n):
+            for k in range(row_start[i], row_start[i + 1]):
+                if column[k] < i:
+                    self.lower[below], self.lower_column[below] = prob[k] / diagonal[i], column[k]
+                    below += 1
+                elif column[k] > i:
+                    self.upper[above], self.upper_column[above] = prob[k] / diagonal[i], column[k]
+                    above += 1
+
+    def forward(self, const double[::1] b):
+        """(I - L)^-1 b"""
+        cdef double[::1] x = np.empty(b.shape[0])
+        cdef int64_t i, k
+        cdef double total
+        with nogil:
+            for i in range(b.shape[0]):
+                total = b[i]
+                for k in range(self.lower_start[i], self.lower_start[i + 1]):
+                    total += self.lower[k] * x[self.lower_column[k]]
+                x[i] = total
+        return x.base
+
+    def backward(self, const double[::1] b):
+        """(I - U)^-1 b"""
+        cdef double[::1] x = np.empty(b.shape[0])
+        cdef int64_t i, k
+        cdef double total
+        with nogil:
+            for i in reversed(range(b.shape[0])):
+                total = b[i]
+                for k in range(self.upper_start[i], self.upper_start[i + 1]):
+                    total += self.upper[k] * x[self.upper_column[k]]
+                x[i] = total
+        return x.base

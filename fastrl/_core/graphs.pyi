@@ -1,0 +1,13 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from .model import Model
+
+_Bools = NDArray[np.bool_]
+_Ints = NDArray[np.int64]
+_States = NDArray[np.int32]
+
+def search_back(model: Model, targets: _Bools, usable: _Bools | None = None) -> tuple[_States, _States]: ...
+def head_for(model: Model, distance: _States, usable: _Bools | None = None) -> _Ints: ...
+def successors_first(model: Model, pairs: _Ints) -> _States: ...
+def drop_dead_ends(kept_flags: _Bools, owner: _Ints, first: _Ints, entering: _Ints) -> None: ...

@@ -1,0 +1,154 @@
+"""Read a model that is stated in the user's own labels: as a table of transitions, or as a function."""
+
+from collections.abc import Callable, Iterable, Mapping, Sized
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._core.explore import Explorer
+from .arrays import sort_pairs
+from .labels import MAX_LABELS, Labels, as_list, sorted_labels
+from .progress import Progress
+from .storage import Bools, Ints, Table, bool_array, read_terminal, real_array, starts, terminal_labels
+
+MAX_ACTIONS = 10_000_000
+
+
+def read_transitions(
+    state: Any, action: Any, next_state: Any, prob: Any, reward: Any, terminated: Any, states: Any, actions: Any
+) -> Table:
+    (seen_states, state), (seen_actions, action) = factorize("state", state), factorize("action", action)
+    seen_next, next_state = factorize("next_state", next_state)
+    prob, reward = real_array("prob", prob), real_array("reward", reward)
+    terminated = np.zeros(len(state), np.bool_) if terminated is None else bool_array("terminated", terminated)
+    columns = {"action": action, "next_state": next_state, "prob": prob, "reward": reward, "terminated": terminated}
+    for name, column in columns.items():
+        if column.shape != state.shape:
+            raise ValueError(f"{name} must have shape {state.shape}, one entry for each row, not {column.shape}")
+    if not len(state):
+        raise ValueError("there are no transitions")
+
+    # A row that ends the episode need not name a next state.
+    nowhere = np.array([label is None or is_missing(label) for label in seen_next])[next_state] & terminated
+    named = np.flatnonzero(np.bincount(next_state[~nowhere]))
+    seen_next, next_state = [seen_next[i] for i in named], np.searchsorted(named, next_state[~nowhere])
+    for name, seen in [("state", seen_states), ("action", seen_actions), ("next_state", seen_next)]:
+        if any(map(is_missing, seen)):
+            raise ValueError(f"the column {name} has a missing value")
+    if states is None:
+        states = sorted_labels(list(dict.fromkeys(seen_states + seen_next)))[0]
+    states = distinct("state", states)
+    actions = distinct("action", sorted_labels(seen_actions)[0] if actions is None else actions)
+    state, action = states.indices(seen_states)[state], actions.indices(seen_actions)[action]
+    successor = state.copy()
+    successor[~nowhere] = states.indices(seen_next)[next_state]
+
+    key = state * len(actions) + action
+    order = np.argsort(key, kind="stable")
+    first = np.flatnonzero(np.diff(key[order], prepend=-1))
+    return Table(
+        states,
+        actions,
+        pair_start=starts(np.bincount(state[order[first]], minlength=len(states))),
+        action=action[order[first]],
+        row=np.arange(len(first)),
+        indptr=np.append(first, len(key)),
+        indices=successor[order],
+        prob=prob[order],
+        reward=reward[order],
+        terminated=terminated[order],
+    )
+
+
+def factorize(name: str, column: Any) -> tuple[list[Any], Ints]:
+    """A column's distinct labels, and which of them each row has."""
+    if isinstance(column, str) or not isinstance(column, Iterable):
+        raise TypeError(f"{name} must be a column of labels, not {column!r}")
+    dtype = getattr(column, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and np.ndim(column) == 1:
+        labels, codes = np.unique(np.asarray(column), return_inverse=True)
+        return labels.tolist(), codes
+    column = as_list(column)
+    try:
+        position = {label: i for i, label in enumerate(dict.fromkeys(column))}
+    except TypeError as error:
+        raise TypeError(f"the labels in {name} must be hashable, such as tuples in place of lists: {error}") from None
+    return list(position), np.fromiter(map(position.__getitem__, column), np.int64, len(column))
+
+
+def is_missing(label: Any) -> bool:
+    """NaN, NaT or pandas' NA: none of them equals itself."""
+    same = label == label
+    return same is not True and same is not np.True_
+
+
+def distinct(kind: str, labels: Any) -> Labels:
+    """Labels in the order given. A set has none, so it is sorted."""
+    if isinstance(labels, set | frozenset):
+        labels = sorted_labels(list(labels))[0]
+    result = Labels(kind, labels)
+    result.index(result.labels[0])  # builds the index, which finds any label that is listed twice
+    return result
+
+
+def read_function(
+    outcomes: Callable[[Any, Any], Iterable[Any]],
+    actions: Any,
+    states: Any,
+    max_states: int,
+    terminal: Any,
+    start: Any,
+    start_probs: Any,
+    progress: bool,
+) -> tuple[Table, Bools]:
+    """The table, and which of its states are terminal."""
+    if not callable(outcomes):
+        raise TypeError(f"outcomes must be a function of a state and an action, not {type(outcomes).__name__}")
+    max_states = _checks.count("max_states", max_states, 1, MAX_LABELS)
+    if not callable(actions):
+        actions = distinct("action", at_most("actions", actions, MAX_ACTIONS))
+    if states is not None:
+        states = distinct("state", at_most("states (max_states)", states, max_states))
+        first_states, is_terminal = states.labels, None
+        if terminal is not None:
+            is_terminal = {states.labels[s] for s in np.flatnonzero(read_terminal(states, terminal))}.__contains__
+    elif start is None and not isinstance(start_probs, Mapping):
+        raise ValueError("give states, or where to look for them from: start, or start_probs as a dict")
+    else:
+        first_states, is_terminal = list(start_probs) if start is None else [start], terminal
+        if terminal is not None and not callable(terminal):
+            lone = [terminal] if isinstance(terminal, tuple) else []
+            is_terminal = set(terminal_labels(terminal) + lone).__contains__
+
+    choices = actions if callable(actions) else actions.labels
+    explorer = Explorer(outcomes, choices, first_states, states is not None, is_terminal, max_states)
+    with Progress("building", "states", _checks.flag("progress", progress), states and len(states)) as bar:
+        stops, state, action, indptr, next_state, prob, reward, terminated = explorer.run(bar)
+    if states is None:
+        labels, position = sorted_labels(explorer.states)
+        states, stops, state, next_state = (
+            Labels("state", labels),
+            position[stops],
+            position[state],
+            position[next_state],
+        )
+    if callable(actions):
+        labels, position = sorted_labels(explorer.actions)
+        actions, action = Labels("action", labels), position[action]
+    flags = np.zeros(len(states), np.bool_)
+    flags[stops] = True
+    pairs = sort_pairs(states, actions, state, action)
+    return Table(states, actions, *pairs, indptr, next_state, prob, reward=reward, terminated=terminated), flags
+
+
+def at_most(name: str, items: Any, limit: int) -> Any:
+    """`items` as a collection. They may be an endless iterator."""
+    if not isinstance(items, Iterable):
+        raise TypeError(f"{name} must be a sequence of labels, such as range(n), not {items!r}")
+    if not isinstance(items, Sized):
+        items = list(islice(items, limit + 1))
+    if len(items) > limit:
+        raise ValueError(f"there may be at most {limit:,} {name}")
+    return items

@@ -1,0 +1,32 @@
+"""Checks of the arguments that the planners share."""
+
+from typing import Any
+
+import numpy as np
+
+from .._core.model import Model
+from ..mdp import MDP
+from ..mdp.storage import Floats, real_array
+
+OVERFLOW = "the values are too large for float64; scale the rewards down, or lower gamma"
+
+
+def model_of(mdp: MDP) -> Model:
+    if not isinstance(mdp, MDP):
+        raise TypeError(f"expected an MDP, not {type(mdp).__name__}; make one with MDP.from_gymnasium or its kin")
+    return mdp._model
+
+
+def state_values(name: str, mdp: MDP, values: Any) -> Floats:
+    values = real_array(name, values)
+    if values.shape != (mdp.n_states,):
+        raise ValueError(f"{name} must have shape ({mdp.n_states},), not {values.shape}")
+    finite = np.isfinite(values)
+    if not finite.all():
+        s = finite.argmin()
+        raise ValueError(f"{name} must be finite, but is {values[s]} in state {mdp.states[s]!r}")
+    return values if values.flags.aligned else values.copy()
+
+
+def no_finite_value(mdp: MDP, state: int, reason: str) -> ValueError:
+    return ValueError(f"with gamma = 1, the value of state {mdp.states[state]!r} is unbounded or undefined: {reason}")

@@ -1,0 +1,120 @@
+"""What a given policy earns, and where it spends its time."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._core.bellman import Sweeper
+from .._core.model import Model
+from ..mdp import MDP
+from ..mdp.policies import of_pairs, policy_rows
+from ..mdp.storage import Floats, Ints
+from .arguments import OVERFLOW, model_of, no_finite_value
+from .bounds import horizon
+from .chains import RecurrentClasses, never_ends
+from .linear import EPSILON, LinearSystem
+from .results import Evaluation, warn_unconverged
+
+TOO_LONG = "the policy's episodes are too long for float64 to count their steps; lower gamma"
+
+
+def chain_of(mdp: MDP, policy: Any) -> tuple[Model, Ints]:
+    model_of(mdp)
+    return policy_rows(mdp._storage, policy)
+
+
+def evaluate_policy(mdp: MDP, policy: Any, gamma: float) -> Evaluation:
+    """The expected discounted return of a policy from each state, to the precision of float64.
+
+    `policy` is (S,) action indices, (S, A) probabilities, or anything that `mdp.policy` takes. Its entries for terminal
+    states are ignored, whatever they are. With gamma = 1, a state that goes on collecting rewards for ever is an error.
+    """
+    model, pairs = chain_of(mdp, policy)
+    gamma = _checks.fraction("gamma", gamma)
+    if gamma == 1 and never_ends(model, pairs).any():
+        recurrent = RecurrentClasses(model, pairs).states
+        paying = recurrent[model.reward[pairs[recurrent]] != 0]
+        if len(paying):
+            raise no_finite_value(mdp, paying[0], "the policy returns to it for ever, and its reward is not 0")
+        pairs[recurrent] = -1
+    system = LinearSystem(model, pairs, gamma)
+    values = system.solve(of_pairs(model.reward, pairs))
+    values[pairs < 0] = 0
+    solved = system.converged
+
+    steps = horizon(model, gamma)
+    if steps > 1e6:  # episodes may well be shorter than that
+        steps = min(steps, longest_episode(system))
+    if not np.isfinite(values).all():
+        raise ValueError(OVERFLOW if steps < math.inf else TOO_LONG)
+    check = Sweeper(model, gamma, values, pairs)
+    check.follow()
+    rounding = model.rounding * check.size
+    if model is not mdp._model:  # the actions were mixed, with rounding of its own
+        largest_reward = np.abs(mdp._model.reward).max(initial=0)
+        rounding += mdp._model.rounding * check.size + mdp.n_actions * EPSILON * (check.size + largest_reward)
+    residual = max(-check.low, check.high) + rounding
+    error_bound = float(residual * steps) if residual else 0.0
+    if not solved or error_bound > 1e-3 * max(check.size, 1):
+        warn_unconverged("the policy's equations are too ill-conditioned to solve in full", error_bound, stacklevel=2)
+    return Evaluation(mdp, gamma, values, error_bound)
+
+
+def longest_episode(system: LinearSystem) -> float:
+    """An upper bound on the expected discounted number of steps from any state."""
+    model, live = system.model, system.pairs >= 0
+    steps = system.solve(live.astype(float), tol=0.01) * live
+    check = Sweeper(model.with_rewards(np.zeros(model.n_pairs)), system.gamma, steps, system.pairs)
+    check.follow()
+    least_drop = -check.high - model.rounding * check.size
+    return check.size / least_drop if least_drop > 0 and steps.min() >= 0 else math.inf
+
+
+def visits_from(system: LinearSystem, start: Floats) -> Floats:
+    visits = system.solve(start, transposed=True)
+    if not system.converged or not np.abs(visits).max() < 1e15 or visits.min() < -1e-6 * visits.max():
+        raise ValueError(TOO_LONG)
+    return visits.clip(0)
+
+
+def reached_classes(classes: RecurrentClasses, start: Floats) -> Ints:
+    """The recurrent states that the chain can reach from the start."""
+    from scipy.sparse.csgraph import dijkstra
+
+    distance = dijkstra(classes.matrix, indices=np.flatnonzero(start), unweighted=True, min_only=True)
+    return classes.states[np.isfinite(distance[classes.states])]
+
+
+def visitation(mdp: MDP, policy: Any, gamma: float) -> Floats:
+    """The expected discounted number of steps taken from each state, in an episode from the start.
+
+    Terminal states have 0. The visits times the policy's mean rewards sum to its value at the start.
+    """
+    model, pairs = chain_of(mdp, policy)
+    gamma = _checks.fraction("gamma", gamma)
+    if gamma == 1 and never_ends(model, pairs).any():
+        classes = RecurrentClasses(model, pairs)
+        for state in reached_classes(classes, mdp.start_probs)[:1]:
+            raise ValueError(f"with gamma = 1, the visits to state {mdp.states[state]!r} are unbounded: it never ends")
+        pairs[classes.states] = -1
+    return visits_from(LinearSystem(model, pairs, gamma), mdp.start_probs) * ((pairs >= 0) & ~mdp.terminal)
+
+
+def stationary_distribution(mdp: MDP, policy: Any) -> Floats:
+    """The long-run share of steps taken from each state, beginning at the start. An episode that ends starts again."""
+    model, pairs = chain_of(mdp, policy)
+    classes, start = RecurrentClasses(model, pairs), mdp.start_probs
+    reached = reached_classes(classes, start) if classes.count else classes.states
+    if classes.count == 1 and len(reached):
+        return classes.stationary()[0]
+    visits = visits_from(classes.stopped_at(classes.states), start)
+    if len(reached):  # sooner or later, an episode enters one of the classes and stays
+        shares, entries = classes.stationary()[0], classes.totals(visits)
+        shares[classes.states] *= entries[classes.label]
+    else:
+        shares = visits * ~mdp.terminal
+    if not shares.sum() > 0:
+        raise ValueError("the policy takes no steps that float64 can count: every episode starts in a terminal state")
+    return shares / shares.sum()

@@ -1,0 +1,185 @@
+"""Solve (I - gamma P) x = b for the rows P of a policy, by whichever method suits their graph."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import cached_property
+from threading import Thread
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._core.bellman import inner
+from .._core.graphs import successors_first
+from .._core.linear import Band, Split
+from .._core.model import Model
+from ..mdp.policies import to_matrix
+from ..mdp.storage import Floats, Ints
+
+EPSILON = float(np.finfo(float).eps)
+FIRST_ROUND = 25  # Krylov iterations, which are enough for a chain that mixes fast
+MAX_ROUNDS = 10  # each twice as long as the one before
+MAX_SEPARATOR = 6000  # states; sparse LU makes a dense block of this side
+
+
+class LinearSystem:
+    """The equations of one policy. A state with pair -1 has the equation x = b.
+
+    A narrow band is factored at once. Otherwise Krylov iteration runs until it succeeds or has cost as much as sparse
+    LU would. So a chain that mixes fast meets no fill-in, and one that mixes slowly does not crawl. `direct` skips the
+    iteration, for a caller who has seen a like system need LU. `cost` counts the work so far, in entries swept.
+    """
+
+    def __init__(self, model: Model, pairs: Ints, gamma: float, direct: bool = False) -> None:
+        self.model, self.pairs, self.gamma, self.direct = model, pairs, gamma, direct
+        self.band = Band.factor(model, pairs, gamma, 600 * model.policy_cost + 1e6)
+        self.cost = self.band.cost / 4 if self.band else 0.0
+        self.converged = True
+
+    def solve(
+        self, b: Floats, *, transposed: bool = False, guess: Floats | None = None, tol: float = 0, quick: bool = False
+    ) -> Floats:
+        """The solution, to a residual of `tol` or of rounding. `quick` gives up on a hard system; see `converged`."""
+        if self.band:
+            return self.band.solve(b, transposed)
+        b, x = b[self.order], np.empty(len(b))
+        with np.errstate(all="ignore"):  # a system that is singular in float64 shows in the result
+            x[self.order] = self.refine(
+                b, np.zeros(len(b)) if guess is None else guess[self.order], transposed, tol, quick
+            )
+        return x
+
+    def refine(self, b: Floats, x: Floats, transposed: bool, tol: float, quick: bool) -> Floats:
+        """Correct x by the solution for its residual, again and again."""
+        matrix = self.matrix.T if transposed else self.matrix
+        split, rounds, before = None, 0, math.inf
+        best, least = x, math.inf
+        while True:
+            residual = b - x + matrix @ x
+            error, scale = np.abs(residual).max(), max(np.abs(x).max(), np.abs(b).max())
+            if error < least:
+                best, least = x, error
+            stalled, before = not error < before / 2, error
+            near = 1000 * self.model.rounding * scale
+            self.converged = error <= max(tol, 2 * EPSILON * scale) or (stalled and error <= near)
+            if self.converged or (stalled and self.direct):
+                return best if least < math.inf else x
+            if not self.direct and rounds and error > near:
+                if quick or (rounds >= MAX_ROUNDS and self.separator > MAX_SEPARATOR):
+                    return best
+                if self.separator <= MAX_SEPARATOR and (self.cost >= self.separator**3 / 4 or rounds >= MAX_ROUNDS):
+                    self.direct, x, before = True, best, math.inf
+                    continue
+            if self.direct:
+                x = x + self.lu(residual, "T" if transposed else "N")
+                continue
+            if not math.isfinite(error):
+                x, before, rounds = best, math.inf, rounds + 1
+                if rounds > MAX_ROUNDS:
+                    return best
+                continue
+            split = split or split_of(matrix)
+            reduction = max(max(tol, EPSILON * scale) / error / 10, 1e-10)
+            step, iterations, reached = bicgstab(split, residual / error, reduction, FIRST_ROUND << rounds)
+            x = x + error * step
+            rounds += not reached or stalled
+            self.cost += (iterations + 3) * (3 * matrix.nnz + 30 * len(b))
+
+    @cached_property
+    def order(self) -> Any:
+        """In this order, Gauss-Seidel solves whatever has no cycles in one sweep."""
+        return successors_first(self.model, self.pairs)
+
+    @cached_property
+    def matrix(self) -> Any:
+        """gamma P, with its states in `order`."""
+        matrix = to_matrix(self.model, self.pairs[self.order])
+        position = np.empty(len(self.order), matrix.indices.dtype)
+        position[self.order] = np.arange(len(self.order))
+        matrix.indices = position[matrix.indices]
+        matrix.data *= self.gamma
+        return matrix
+
+    @cached_property
+    def separator(self) -> int:
+        """About how many states it takes to cut the graph in two. The cost of LU goes with its cube."""
+        from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+        graph = self.matrix + self.matrix.T
+        # A hub, such as a reset, brings all states close together, but costs LU only one row.
+        ordinary = np.flatnonzero(np.diff(graph.indptr) <= 10 * math.sqrt(graph.shape[0]))
+        hubs = graph.shape[0] - len(ordinary)
+        graph = graph[ordinary][:, ordinary]
+        if not graph.nnz:
+            return hubs
+        position = np.argsort(reverse_cuthill_mckee(graph, symmetric_mode=True))
+        return hubs + int(np.abs(position.repeat(np.diff(graph.indptr)) - position[graph.indices]).max())
+
+    @cached_property
+    def lu(self) -> Callable[[Floats, str], Floats]:
+        from scipy.sparse.linalg import splu
+
+        system = (sp.eye_array(len(self.pairs), format="csr") - self.matrix).tocsc()
+        try:
+            factors = interruptibly(lambda: splu(system, diag_pivot_thresh=0, relax=1, panel_size=4))
+        except RuntimeError:  # singular in float64
+            return lambda b, _: np.full(len(b), np.nan)
+        self.cost += 40 * factors.nnz + 300 * len(self.pairs)
+        return factors.solve
+
+
+def split_of(matrix: Any) -> Split:
+    matrix = matrix.tocsr()
+    return Split(matrix.data, matrix.indices.astype(np.int32, copy=False), matrix.indptr.astype(np.int64))
+
+
+def bicgstab(split: Split, b: Floats, reduction: float, max_iter: int) -> tuple[Floats, int, bool]:
+    """Van der Vorst's BiCGSTAB, preconditioned by symmetric Gauss-Seidel. Returns x, the iterations, and success.
+
+    SciPy's takes its inner products from BLAS, whose last bits depend on the number of threads.
+    """
+
+    def apply(y: Floats) -> Floats:  # (I - L)^-1 (I - L - U) (I - U)^-1 y, in one pass over the entries (Eisenstat)
+        x = split.backward(y)
+        x += split.forward(y - x)
+        return x
+
+    residual = split.forward(b / split.diagonal)
+    goal = reduction**2 * inner(residual, residual)
+    shadow = np.random.default_rng(0).random(len(b))  # the usual choice, the residual, breaks down on sparse rewards
+    y, direction, rho = np.zeros(len(b)), residual.copy(), inner(shadow, residual)
+    for iteration in range(1, max_iter + 1):
+        pushed = apply(direction)
+        alpha = rho / inner(shadow, pushed)
+        if not math.isfinite(alpha):
+            break
+        y += alpha * direction
+        residual -= alpha * pushed
+        if inner(residual, residual) <= goal:
+            return split.backward(y), iteration, True
+        turned = apply(residual)
+        omega = inner(turned, residual) / inner(turned, turned)
+        if not math.isfinite(omega):
+            break
+        y += omega * residual
+        residual -= omega * turned
+        rho, old_rho = inner(shadow, residual), rho
+        direction -= omega * pushed
+        direction *= rho / old_rho * alpha / omega
+        direction += residual
+    return split.backward(y), iteration, False
+
+
+def interruptibly(function: Callable[[], Any]) -> Any:
+    """Run a long call into a library on another thread, so that Ctrl-C need not wait for it."""
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except Exception as error:
+            future.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return future.result()

@@ -1,0 +1,157 @@
+"""The public solvers for discounted and for total reward."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._core.bellman import q_values
+from .._core.model import Model
+from ..mdp import MDP
+from ..mdp.policies import policy_pairs
+from ..mdp.progress import Progress
+from ..mdp.storage import Floats, Ints, owners
+from . import methods
+from .arguments import model_of, no_finite_value, state_values
+from .episodic import Merger, NoFiniteValue, end_components
+from .iteration import Run
+from .results import Solution, warn_unconverged
+
+Method = Callable[[Run], Iterator[int]]
+
+
+def solve(
+    mdp: MDP,
+    gamma: float,
+    *,
+    tol: float = 1e-6,
+    max_iter: int | None = None,
+    initial_values: Any = None,
+    progress: bool = True,
+) -> Solution:
+    """The optimal values and an optimal policy, by whichever methods prove fastest on this model.
+
+    The result's `error_bound` is at most `tol`, and bounds both max |values - V*| and what the policy loses against V*.
+    If `max_iter` or the precision of float64 ends the run first, it warns, and gives the bound that does hold.
+    """
+    return optimise(mdp, gamma, methods.adaptive, tol, max_iter, initial_values, None, progress)
+
+
+def value_iteration(
+    mdp: MDP,
+    gamma: float,
+    *,
+    tol: float = 1e-6,
+    max_iter: int | None = None,
+    initial_values: Any = None,
+    progress: bool = True,
+) -> Solution:
+    """Like `solve`, by Bellman sweeps alone. `iterations` counts them."""
+    return optimise(mdp, gamma, methods.value_iteration, tol, max_iter, initial_values, None, progress)
+
+
+def policy_iteration(
+    mdp: MDP,
+    gamma: float,
+    *,
+    tol: float = 1e-6,
+    max_iter: int | None = None,
+    initial_values: Any = None,
+    initial_policy: Any = None,
+    progress: bool = True,
+) -> Solution:
+    """Like `solve`, by exact evaluation and greedy improvement. `iterations` counts the changes of policy."""
+    return optimise(mdp, gamma, methods.policy_iteration, tol, max_iter, initial_values, initial_policy, progress)
+
+
+def modified_policy_iteration(
+    mdp: MDP,
+    gamma: float,
+    *,
+    tol: float = 1e-6,
+    max_iter: int | None = None,
+    initial_values: Any = None,
+    initial_policy: Any = None,
+    evaluation_sweeps: int = 20,
+    progress: bool = True,
+) -> Solution:
+    """Like `solve`, with `evaluation_sweeps` under each greedy policy. `iterations` counts the greedy sweeps."""
+    evaluation_sweeps = _checks.count("evaluation_sweeps", evaluation_sweeps, 0)
+    method = partial(methods.modified_policy_iteration, evaluation_sweeps=evaluation_sweeps)
+    return optimise(mdp, gamma, method, tol, max_iter, initial_values, initial_policy, progress)
+
+
+def optimise(
+    mdp: MDP, gamma: float, method: Method, tol: float, max_iter: int | None, values: Any, policy: Any, progress: bool
+) -> Solution:
+    model, gamma, tol = model_of(mdp), _checks.fraction("gamma", gamma), _checks.positive("tol", tol)
+    max_iter = None if max_iter is None else _checks.count("max_iter", max_iter)
+    values = None if values is None else state_values("initial_values", mdp, values)
+    pairs = None if policy is None else policy_pairs(mdp._storage, policy)
+    with Progress("solving", "iterations", _checks.flag("progress", progress)) as bar:
+        start = partial(Run, gamma=gamma, tol=tol, max_iter=max_iter, progress=bar)
+        if gamma < 1:
+            run = start(model, values, pairs)
+            run.iterate(method)
+            values, pairs = run.sweeper.values, run.sweeper.pairs
+        else:
+            try:
+                run, values, pairs = total_reward(model, values, pairs, start, method)
+            except NoFiniteValue as error:
+                raise no_finite_value(mdp, *error.args) from None
+    converged = run.error_bound <= tol
+    if not converged:
+        cause = (
+            f"max_iter={run.max_iter} ended the run" if run.iterations >= run.max_iter else "float64 ran out of digits"
+        )
+        warn_unconverged(f"{cause} before tol={tol:g} was proven", run.error_bound, stacklevel=3)
+    return Solution(mdp, gamma, values, run.error_bound, model.actions_of(pairs), converged, run.iterations)
+
+
+def total_reward(
+    model: Model, values: Floats | None, pairs: Ints | None, start: Callable[..., Run], method: Method
+) -> tuple[Run, Floats, Ints]:
+    """Solve with gamma = 1, after merging the cycles that pay nothing."""
+    inside, group = end_components(model, model.reward == 0)
+    if not inside.any():
+        return without_free_cycles(model, values, pairs, start, method)
+    merger = Merger(model, inside, group, may_rest=True)
+    values = None if values is None else merger.merge_values(values)
+    pairs = None if pairs is None else merger.merge_policy(pairs)
+    try:
+        run, values, pairs = without_free_cycles(merger.model, values, pairs, start, method)
+    except NoFiniteValue as error:
+        raise NoFiniteValue(merger.member(error.args[0]), error.args[1]) from None
+    return run, *merger.expand(values, pairs)
+
+
+def without_free_cycles(
+    model: Model, values: Floats | None, pairs: Ints | None, start: Callable[..., Run], method: Method
+) -> tuple[Run, Floats, Ints]:
+    """Solve with gamma = 1. A cycle with a positive reward in it may gain, lose or break even on the whole."""
+    paying = (model.reward > 0) & ~model.ends
+    if paying.any() and (paying & end_components(model, ~model.ends)[0]).any():
+        # Policy iteration enters a cycle only if it gains, and otherwise finds the best of the policies that end.
+        probe = start(model, None, None, tol=0.0, max_iter=None)
+        probe.may_gain = True
+        probe.iterate(methods.policy_iteration)
+        best = probe.sweeper.values
+        advantage = q_values(model, best, 1.0) - best[owners(model.pair_start)]
+        rounding = model.rounding * probe.sweeper.size
+        inside, group = end_components(model, advantage >= -16 * (rounding + probe.residual))
+        if inside.any():  # these break even: with advantages for rewards, they are cycles that pay nothing
+            members = owners(model.pair_start)[inside]
+            if best[members].min() < -16 * rounding:
+                state = int(members[best[members].argmin()])
+                raise NoFiniteValue(state, "it is on a cycle whose rewards cancel out, and ending is worse than that")
+            merger = Merger(model.with_rewards(advantage), inside, group, may_rest=False)
+            run = start(merger.model, None, None)
+            run.reward_error = rounding + float(np.abs(advantage[inside]).max())
+            run.iterate(method)
+            values, pairs = merger.expand(run.sweeper.values, run.sweeper.pairs)
+            return run, best + values, pairs
+    run = start(model, values, pairs)
+    run.iterate(method)
+    return run, run.sweeper.values, run.sweeper.pairs
