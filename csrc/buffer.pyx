@@ -110,11 +110,11 @@ cdef class Storage:
 
     def __len__(self):
         """How many transitions can be sampled."""
-        return replay_len(<int64_t>&self.ring)
+        return length(<int64_t>&self.ring)
 
     def truncate(self):
         """End every episode under way, as if its latest step had been truncated. Call it when you reset early."""
-        replay_truncate(<int64_t>&self.ring)
+        truncate(<int64_t>&self.ring)
 
     def add(self, obs, action, reward, next_obs, terminated, truncated, *, info=None, **extras):
         """Store one step, as `env.step` gave it. With `n_envs`, each argument has one entry for each environment."""
@@ -159,7 +159,7 @@ cdef class Storage:
             if column.dtype == FLOAT16:
                 keep.append(to_float16(as_array(values[c], self.names[c]), self.names[c]))
                 views[c] = view_of(keep[len(keep) - 1])
-        return add(ring, views, len(values), leading[0] if many else 1)
+        return add(<int64_t>ring, views, len(values), leading[0] if many else 1)
 
     def sample(self, batch_size):
         """Draw `batch_size` transitions uniformly, with replacement."""
@@ -190,7 +190,7 @@ cdef class Storage:
         weight = None
         if ring.prioritized:
             arrays["weight"] = weight = new_array(1, shape, FLOAT32)
-        sampling.sample(ring, views, ring.n_columns, view_of(ids), beta, view_of(weight))
+        sampling.sample(<int64_t>ring, views, ring.n_columns, view_of(ids), beta, view_of(weight))
         if not self.plain:
             self._nest(arrays)
         return batch
@@ -199,7 +199,7 @@ cdef class Storage:
         ids, td_errors = as_array(ids, "ids"), as_array(td_errors, "td_errors")
         if not cnp.PyArray_SAMESHAPE(ids, td_errors):
             raise ValueError(f"td_errors must have the shape of ids, {ids.shape}, not {td_errors.shape}")
-        sampling.replay_update_priorities(<int64_t>&self.ring, view_of(ids), view_of(td_errors))
+        sampling.update_priorities(<int64_t>&self.ring, view_of(ids), view_of(td_errors))
 
     def _read_state(self, bint copy):
         """The contents at one moment. Without `copy`, the rows are a read-only view of the live ones."""

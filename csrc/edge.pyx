@@ -139,21 +139,20 @@ cdef object update(int rule, table, tuple values, gamma, learning_rate):
             views[i] = absent()
         else:
             views[i] = read(values[i], <str>STEP_NAMES[i], &scratch[i], arrays)
-    errors, out = None, vector(&error, 1)
+    cdef View target = view_of(array), out = vector(&error, 1)
+    target.writable, out.dtype, errors = True, target.dtype, None
     if views[0].ndim:
         first = <cnp.ndarray>arrays[0]
         for other in arrays:
             if not cnp.PyArray_SAMESHAPE(first, other):
                 raise ValueError(f"every argument must have the shape of obs, {np.shape(first)}, not {other.shape}")
-        errors = new_array(first.ndim, <int64_t*>first.shape, view_of(array).dtype)
+        errors = new_array(first.ndim, <int64_t*>first.shape, target.dtype)
         out = view_of(errors)
-    target = view_of(array)
-    target.writable = True
     tabular.update(
         rule, target, <int64_t*>array.strides, views, read_number(gamma, "gamma"),
         read_number(learning_rate, "learning_rate"), out,
     )
-    return error if errors is None else errors
+    return number_at(out, 0) if errors is None else errors
 
 
 def td_update(values, obs, reward, next_obs, terminated, *, gamma, learning_rate):

@@ -18,7 +18,7 @@ cdef enum:
     FEW_STEPS = 8  # up to this n_step, each window is summed directly
     NARROW = 7  # up to this many columns, vectors across a row do not pay
     BLOCK = 64  # as many elements as the widest vector holds flags
-    DISTANCE = 512  # how many elements ahead to prefetch
+    DISTANCE = 2048  # how many bytes ahead to prefetch
     SHORT_HORIZON = 128  # over this many steps, rounding in float32 stays in the last digit or two
 
 cdef struct Steps:
@@ -35,10 +35,6 @@ cdef struct Tile:
     const uint8_t* terminated
     const uint8_t* truncated
     double gamma, share, decay  # share is the weight of next_values within an episode
-
-ctypedef fused real:  # what is computed in
-    float
-    double
 
 cdef double[TILE] ZEROS
 
@@ -82,14 +78,19 @@ cdef inline real times(real factor, real x) noexcept nogil:
 
 
 cdef inline void terms(Tile tile, int64_t first, int64_t count, real* term, real* decay, floating* kind) noexcept nogil:
-    cdef real share, gamma = <real>tile.gamma, within = <real>tile.share, carried = <real>tile.decay
+    """The terms and decays of part of a tile, whose arrays have the type of `kind`."""
+    cdef real gamma = <real>tile.gamma, share = <real>tile.share, carried = <real>tile.decay
+    cdef real reward, value, next_value
+    cdef int8_t goes_on, is_cut
     cdef int64_t i, k
     for k in range(count):
         i = first + k
-        share = gamma if tile.truncated[i] else within
-        share = <real>0 if tile.terminated[i] else share
-        term[k] = (<floating*>tile.rewards)[i] + times(share, <real>(<floating*>tile.next_values)[i]) - (<floating*>tile.values)[i]
-        decay[k] = <real>0 if tile.terminated[i] | tile.truncated[i] else carried
+        reward, value = (<floating*>tile.rewards)[i], (<floating*>tile.values)[i]
+        next_value = (<floating*>tile.next_values)[i]
+        goes_on = ~mask(tile.terminated[i] | tile.truncated[i])
+        is_cut = ~(mask(tile.terminated[i]) | goes_on)
+        term[k] = reward - value + times(masked(gamma, is_cut) + masked(share, goes_on), next_value)
+        decay[k] = masked(carried, goes_on)
 
 
 cdef inline void fill_terms(
@@ -112,26 +113,32 @@ cdef inline void scan_rows(const double* term, const double* decay, double* y, i
             y[i] = term[i] + times(decay[i], y[i + width])
 
 
-cdef inline bint scan_columns(const double* term, const double* decay, double* y, int64_t rows, int64_t w) noexcept nogil:
-    """The same, down each column in blocks of four steps, so that only one product a block waits for the last.
+cdef inline bint scan_columns(
+    const double* term, const double* decay, bint varies, double* y, int64_t rows, int64_t w
+) noexcept nogil:
+    """The same, down each of w columns in blocks of four steps, so that only one product a block waits for the last.
 
-    Here 0 * inf would cross an episode's end. It would also reach row 0, and then the result is False.
+    Unless it `varies`, decay is one number. 0 * inf crosses an episode's end here; it then reaches row 0 as well, and
+    the result is False.
     """
     cdef int64_t column, i
-    cdef double later, block
+    cdef double later, pair, d0 = decay[0], d1 = d0, d2 = d0, d3 = d0
     for column in range(w):
         i = rows * w + column
         later = y[i]
         while i >= 4 * w:
             i -= 4 * w
-            y[i + 3 * w] = term[i + 3 * w] + decay[i + 3 * w] * later
-            y[i + 2 * w] = term[i + 2 * w] + decay[i + 2 * w] * y[i + 3 * w]
-            y[i + w] = term[i + w] + decay[i + w] * y[i + 2 * w]
-            block = term[i] + decay[i] * (term[i + w] + decay[i + w] * (term[i + 2 * w] + decay[i + 2 * w] * term[i + 3 * w]))
-            y[i] = later = block + decay[i] * decay[i + w] * decay[i + 2 * w] * decay[i + 3 * w] * later
+            if varies:
+                d0, d1, d2, d3 = decay[i], decay[i + w], decay[i + 2 * w], decay[i + 3 * w]
+            pair = term[i + 2 * w] + d2 * term[i + 3 * w]
+            y[i + 3 * w] = term[i + 3 * w] + d3 * later
+            y[i + 2 * w] = pair + d2 * d3 * later
+            pair = term[i + w] + d1 * pair
+            y[i + w] = pair + d1 * (d2 * d3) * later
+            y[i] = later = term[i] + d0 * pair + d0 * (d1 * (d2 * d3)) * later
         while i >= w:
             i -= w
-            y[i] = later = term[i] + decay[i] * later
+            y[i] = later = term[i] + decay[i * varies] * later
         if not isfinite(later):
             return False
     return True
@@ -142,7 +149,9 @@ cdef inline void recur(const Steps* steps, floating* out) noexcept nogil:
     cdef double[2 * TILE] y
     cdef floating[4 * TILE] spare
     cdef int64_t t, rows, start, width, column = 0
-    cdef bint done
+    cdef bint done, only_rewards = steps.width == 1 and steps.lam == 1 and (
+        steps.values.dtype == steps.next_values.dtype == steps.terminated.dtype == steps.truncated.dtype == ABSENT
+    )
     while column < steps.width:
         width = min(steps.width - column, <int64_t>TILE)
         t = steps.length
@@ -151,12 +160,14 @@ cdef inline void recur(const Steps* steps, floating* out) noexcept nogil:
             rows = min(t, max(TILE // steps.width, 1))
             t -= rows
             start = t * steps.width + column
-            fill_terms(steps, start, rows * width, term, decay, &spare[0])
             memcpy(&y[rows * width], y, width * sizeof(double))
-            if width == 1:  # a constant width simplifies every index
-                done = scan_columns(term, decay, y, rows, 1)
-            else:
-                done = width <= NARROW and scan_columns(term, decay, y, rows, width)
+            done = only_rewards and scan_columns(numbers(steps.rewards, t, rows, &term[0]), &steps.gamma, False, y, rows, 1)
+            if not done:
+                fill_terms(steps, start, rows * width, term, decay, &spare[0])
+                if width == 1:  # a constant width simplifies every index
+                    done = scan_columns(term, decay, True, y, rows, 1)
+                elif width <= NARROW:
+                    done = scan_columns(term, decay, True, y, rows, width)
             if not done:
                 scan_rows(term, decay, y, rows, width)
             convert(&y[0], out + start, rows * width)
@@ -177,12 +188,12 @@ cdef inline void recur_wide(const Steps* steps, floating* out) noexcept nogil:
         i = count
         while i >= BLOCK:
             i -= BLOCK
-            fetch_block(tile, i - DISTANCE, out + end)
+            fetch_block(tile, i - DISTANCE // <int64_t>sizeof(floating), out)
             step_block(tile, i, BLOCK, later + i, out + end + i)
         step_block(tile, 0, i, later, out + end)
 
 
-cdef inline void fetch_block(Tile tile, int64_t first, floating* out) noexcept nogil:
+cdef inline void fetch_block(Tile tile, int64_t first, floating* kind) noexcept nogil:
     cdef int64_t line, i
     prefetch(tile.terminated + first)
     prefetch(tile.truncated + first)
@@ -191,7 +202,6 @@ cdef inline void fetch_block(Tile tile, int64_t first, floating* out) noexcept n
         prefetch(<floating*>tile.rewards + i)
         prefetch(<floating*>tile.values + i)
         prefetch(<floating*>tile.next_values + i)
-        prefetch(out + i)
 
 
 cdef inline void step_block(Tile tile, int64_t first, int64_t count, const floating* later, floating* out) noexcept nogil:
@@ -224,13 +234,15 @@ cdef inline void sum_short_windows(const Steps* steps, floating* out) noexcept n
         start += count
 
 
-cdef inline void sum_long_windows(const Steps* steps, floating* out, int64_t column, int64_t width) noexcept nogil:
+cdef inline void sum_long_windows(
+    const Steps* steps, floating* out, int64_t column, int64_t width, double* total, double* weight
+) noexcept nogil:
     """Some columns, in a time that does not depend on n.
 
     Cut time into blocks of n steps, counted from the end. A window is the tail of one block and the head of the next.
     A pass forwards leaves the worth of each head in `out`, and a pass backwards puts each tail before it.
     """
-    cdef double[TILE] term, decay, total, weight
+    cdef double[TILE] term, decay
     cdef floating[4 * TILE] spare
     cdef const floating* next_values
     cdef int64_t n = steps.n_step, most_rows = max(TILE // steps.width, 1), rows, row, i, j, t = 0
@@ -275,7 +287,9 @@ cdef inline void clear(double* total, double* weight, int64_t width) noexcept no
 
 
 cdef inline void fill(const Steps* steps, floating* out) noexcept nogil:
-    cdef int64_t strip
+    cdef double[TILE] totals, weights
+    cdef double total, weight
+    cdef int64_t strip, width
     cdef bint brief
     if steps.n_step == 0 or steps.n_step >= steps.length:
         brief = steps.length <= SHORT_HORIZON or (1 - steps.gamma * steps.lam) * SHORT_HORIZON >= 1
@@ -286,10 +300,11 @@ cdef inline void fill(const Steps* steps, floating* out) noexcept nogil:
     elif steps.n_step <= FEW_STEPS:
         sum_short_windows(steps, out)
     elif steps.width == 1:  # as a constant, it removes the inner loops
-        sum_long_windows(steps, out, 0, 1)
+        sum_long_windows(steps, out, 0, 1, &total, &weight)
     else:
         for strip in range((steps.width + TILE - 1) // TILE):
-            sum_long_windows(steps, out, strip * TILE, min(steps.width - strip * TILE, <int64_t>TILE))
+            width = min(steps.width - strip * TILE, <int64_t>TILE)
+            sum_long_windows(steps, out, strip * TILE, width, totals, weights)
 
 
 cdef dispatched compute(const Steps* steps) noexcept nogil:

@@ -179,8 +179,9 @@ cdef inline bint insert(Ring* ring, Episode* episode, const View* values, int64_
     return True
 
 
-cdef int add(Ring* ring, const View* values, int64_t n_values, int64_t steps) except -1 nogil:
+cdef int add(int64_t handle, const View* values, int64_t n_values, int64_t steps) except -1 nogil:
     """Store `steps` steps of every environment, given one View for each column."""
+    cdef Ring* ring = ring_at(handle)
     cdef int64_t c, step, env
     if n_values != ring.n_columns:
         return bad_value("a step of this buffer has {1} arrays, not {2}", "", ring.n_columns, n_values)
@@ -198,7 +199,7 @@ cdef int add(Ring* ring, const View* values, int64_t n_values, int64_t steps) ex
     return 0
 
 
-cdef int replay_truncate(int64_t handle) except -1 nogil:
+cdef int truncate(int64_t handle) except -1 nogil:
     cdef Ring* ring = ring_at(handle)
     cdef int64_t env
     acquire(&ring.lock)
@@ -209,9 +210,9 @@ cdef int replay_truncate(int64_t handle) except -1 nogil:
     return 0
 
 
-cdef int64_t replay_len(int64_t handle) except -1 nogil:
+cdef int64_t length(int64_t handle) except -1 nogil:
     cdef Ring* ring = ring_at(handle)
     acquire(&ring.lock)
-    cdef int64_t length = stored(ring) - ring.pending
+    cdef int64_t count = stored(ring) - ring.pending
     release(&ring.lock)
-    return length
+    return count

@@ -121,9 +121,10 @@ cdef inline void copy_out(const Ring* ring, const View* outs, int64_t done, int6
             gather(outs[c].data + done * column.nbytes, starts, offset + column.offset, column.nbytes, count)
 
 
-cdef int sample(Ring* ring, const View* outs, int64_t n_outs, View ids, double beta, View weight) except -1 nogil:
+cdef int sample(int64_t handle, const View* outs, int64_t n_outs, View ids, double beta, View weight) except -1 nogil:
     """Fill `ids`, one View for each column and, if the ring is prioritized, `weight`."""
     cdef int64_t[BATCH] rows
+    cdef Ring* ring = ring_at(handle)
     cdef int64_t c, i, size, count, done = 0
     cdef const Column* column
     if n_outs != ring.n_columns:
@@ -161,7 +162,7 @@ cdef int sample(Ring* ring, const View* outs, int64_t n_outs, View ids, double b
     return 0
 
 
-cdef int replay_update_priorities(int64_t handle, View ids, View td_errors) except -1 nogil:
+cdef int update_priorities(int64_t handle, View ids, View td_errors) except -1 nogil:
     cdef Ring* ring = ring_at(handle)
     cdef int64_t[BATCH] rows
     cdef double[BATCH] masses

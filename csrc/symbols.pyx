@@ -56,23 +56,23 @@ cdef int64_t bellman_backup(const View* a, int64_t count) except -1 nogil:
 
 
 cdef int64_t add(const View* a, int64_t count) except -1 nogil:
-    return ring.add(ring.ring_at(whole(a[0])), a + 1, count - 1, 1)
+    return ring.add(whole(a[0]), a + 1, count - 1, 1)
 
 
 cdef int64_t sample(const View* a, int64_t count) except -1 nogil:
-    return sampling.sample(ring.ring_at(whole(a[0])), a + 4, count - 4, a[1], real(a[2]), a[3])
+    return sampling.sample(whole(a[0]), a + 4, count - 4, a[1], real(a[2]), a[3])
 
 
 cdef int64_t update_priorities(const View* a, int64_t count) except -1 nogil:
-    return sampling.replay_update_priorities(whole(a[0]), a[1], a[2])
+    return sampling.update_priorities(whole(a[0]), a[1], a[2])
 
 
 cdef int64_t truncate(const View* a, int64_t count) except -1 nogil:
-    return ring.replay_truncate(whole(a[0]))
+    return ring.truncate(whole(a[0]))
 
 
 cdef int64_t length(const View* a, int64_t count) except -1 nogil:
-    return ring.replay_len(whole(a[0]))
+    return ring.length(whole(a[0]))
 
 
 cdef size_t address(Entry entry):

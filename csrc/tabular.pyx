@@ -16,9 +16,11 @@ cdef enum:  # the parts of a step
     OBS, ACTION, REWARD, NEXT_OBS, NEXT_ACTION, TERMINATED
 
 cdef enum:
-    AHEAD = 24  # how many steps ahead a large table is prefetched
-    LARGE = 1 << 20  # bytes
+    GROUP = 8  # steps in a cache line
+    AHEAD = 32  # how many steps ahead a large table is prefetched
+    LARGE = 1 << 24  # bytes
 
+cdef double ZERO = 0  # what a terminated step bootstraps from, in either dtype
 cdef const char** NAMES = ["obs", "action", "reward", "next_obs", "next_action", "terminated"]
 
 cdef struct Job:
@@ -26,94 +28,132 @@ cdef struct Job:
     View table, errors
     const View* steps
     uint64_t n_states, n_actions
-    int64_t state_stride, action_stride  # in elements
+    int64_t state_stride, action_stride  # in bytes
     double gamma, learning_rate
     bint dry_run, refused
 
+cdef struct Tile:
+    const int64_t* obs
+    const int64_t* action
+    const double* reward
+    const int64_t* next_obs
+    const int64_t* next_action
+    const uint8_t* terminated
+
+cdef struct Spare:
+    int64_t[TILE] obs, action, next_obs, next_action
+    double[TILE] reward
+    uint8_t[TILE] terminated
+
 
 cdef inline double best(const floating* row, int64_t n_actions, int64_t stride) noexcept nogil:
-    cdef floating even = row[0], odd = row[(n_actions - 1) * stride]  # two chains halve the wait
-    cdef int64_t a = 1
-    while a < n_actions - 1:
-        even, odd = max(even, row[a * stride]), max(odd, row[(a + 1) * stride])
-        a += 2
+    cdef const char* entry = <char*>row
+    cdef floating even = row[0], odd = (<floating*>(entry + (n_actions - 1) * stride))[0]  # two chains halve the wait
+    cdef int64_t pair
+    for pair in range((n_actions - 1) // 2):
+        even, odd = max(even, (<floating*>(entry + stride))[0]), max(odd, (<floating*>(entry + 2 * stride))[0])
+        entry += 2 * stride
     return max(even, odd)
 
 
-cdef inline bint learn(Job job, int rule, floating* table, int64_t start, int64_t count) noexcept nogil:
-    """Apply one tile of steps. False, at the first step that is not valid."""
-    cdef int64_t[4 * TILE] spare
-    cdef double[TILE] spare_rewards
-    cdef uint8_t[TILE] spare_flags
-    cdef const int64_t* obs = numbers(job.steps[OBS], start, count, &spare[0])
-    cdef const int64_t* next_obs = numbers(job.steps[NEXT_OBS], start, count, &spare[TILE])
-    cdef const int64_t* action = NULL
-    cdef const int64_t* next_action = NULL
-    if rule != TD:
-        action = numbers(job.steps[ACTION], start, count, &spare[2 * TILE])
-    if rule == SARSA:
-        next_action = numbers(job.steps[NEXT_ACTION], start, count, &spare[3 * TILE])
-    cdef const double* reward = numbers(job.steps[REWARD], start, count, &spare_rewards[0])
-    cdef const uint8_t* terminated = flags(job.steps[TERMINATED], start, count, spare_flags)
-    cdef bint large = job.table.size * sizeof(floating) > LARGE
-    cdef floating zero = 0
-    cdef floating* entry
-    cdef const floating* later
-    cdef double error, next_value
-    cdef int64_t i, s, a, next_s, next_a
+cdef inline Tile read_tile(const Job* job, int64_t start, int64_t count, Spare* spare) noexcept nogil:
+    cdef Tile tile
+    tile.obs = numbers(job.steps[OBS], start, count, &spare.obs[0])
+    tile.next_obs = numbers(job.steps[NEXT_OBS], start, count, &spare.next_obs[0])
+    tile.action = tile.next_action = NULL
+    if job.rule != TD:
+        tile.action = numbers(job.steps[ACTION], start, count, &spare.action[0])
+    if job.rule == SARSA:
+        tile.next_action = numbers(job.steps[NEXT_ACTION], start, count, &spare.next_action[0])
+    tile.reward = numbers(job.steps[REWARD], start, count, &spare.reward[0])
+    tile.terminated = flags(job.steps[TERMINATED], start, count, spare.terminated)
+    return tile
+
+
+cdef inline bint locate(Job job, int rule, Tile tile, int64_t count, size_t* entries, size_t* laters) noexcept nogil:
+    """Find the address of each step's entry, and of what it bootstraps from. False if some step is not valid."""
+    cdef size_t table = <size_t>job.table.data, later, ended
+    cdef uint64_t s, a, next_s, next_a, invalid = 0
+    cdef int64_t i
     for i in range(count):
-        s, next_s = obs[i], next_obs[i]
-        a, next_a = 0 if rule == TD else action[i], next_action[i] if rule == SARSA else 0
-        if <uint64_t>s >= job.n_states or <uint64_t>next_s >= job.n_states or not fabs(reward[i]) <= DBL_MAX:
-            return False
-        if rule != TD and (<uint64_t>a >= job.n_actions or <uint64_t>next_a >= job.n_actions):
-            return False
-        if job.dry_run:
-            continue
-        if large and i + AHEAD < count:
-            prefetch(table + obs[i + AHEAD] * job.state_stride)
-            prefetch(table + next_obs[i + AHEAD] * job.state_stride)
+        s, a = tile.obs[i], 0 if rule == TD else tile.action[i]
+        next_s, next_a = tile.next_obs[i], tile.next_action[i] if rule == SARSA else 0
+        invalid |= (s >= job.n_states) | (next_s >= job.n_states) | (not fabs(tile.reward[i]) <= DBL_MAX)
+        if rule != TD:
+            invalid |= (a >= job.n_actions) | (next_a >= job.n_actions)
+        entries[i] = table + s * job.state_stride + a * job.action_stride
         later = table + next_s * job.state_stride + next_a * job.action_stride
-        next_value = best(later, job.n_actions, job.action_stride) if rule == Q_LEARNING else later[0]
-        entry = table + s * job.state_stride + a * job.action_stride
-        error = reward[i] + job.gamma * unless(terminated[i], next_value) - entry[0]
-        entry[0] += job.learning_rate * error
-        if job.errors.dtype == FLOAT64:
-            (<double*>job.errors.data)[start + i] = error
-        else:
-            (<float*>job.errors.data)[start + i] = <float>error
+        ended = <int64_t>mask(tile.terminated[i])
+        laters[i] = later & ~ended | <size_t>&ZERO & ended
+    return not invalid
+
+
+cdef inline bint learn(Job job, int rule, Tile tile, int64_t count, floating* errors) noexcept nogil:
+    """Apply one tile of steps, if all are valid."""
+    cdef size_t[TILE] entries, laters
+    if job.dry_run:  # a call of its own, from which the compiler drops the unused addresses
+        return locate(job, rule, tile, count, entries, laters)
+    if not locate(job, rule, tile, count, entries, laters):
+        return False
+    cdef bint large = job.table.size * sizeof(floating) > LARGE
+    cdef int64_t i, group
+    for group in range(count // GROUP):
+        fetch_steps(rule, tile, group * GROUP + TILE)
+        prefetch(errors + group * GROUP + TILE)
+        if large:
+            for i in range(group * GROUP + AHEAD, min(group * GROUP + AHEAD + GROUP, count)):
+                prefetch(<void*>entries[i])
+                prefetch(<void*>laters[i])
+        for i in range(group * GROUP, group * GROUP + GROUP):
+            errors[i] = step(job, rule, <floating*>entries[i], <floating*>laters[i], tile.reward[i])
+    for i in range(count - count % GROUP, count):
+        errors[i] = step(job, rule, <floating*>entries[i], <floating*>laters[i], tile.reward[i])
     return True
 
 
-cdef inline double unless(bint terminated, double value) noexcept nogil:
-    """`value` or 0. A branch would be mispredicted, and a product would let an infinity through."""
-    cdef uint64_t bits
-    memcpy(&bits, &value, 8)
-    bits &= <uint64_t>(terminated != 0) - 1
-    memcpy(&value, &bits, 8)
-    return value
+cdef inline floating step(Job job, int rule, floating* entry, const floating* later, double reward) noexcept nogil:
+    cdef double next_value = later[0]
+    if rule == Q_LEARNING:
+        next_value = best(later, job.n_actions, job.action_stride * (<void*>later != &ZERO))
+    cdef double error = reward + job.gamma * next_value - entry[0]
+    entry[0] += job.learning_rate * error
+    return <floating>error
 
 
-cdef inline bint learn_all(const Job* job, floating* table) noexcept nogil:
+cdef inline void fetch_steps(int rule, Tile tile, int64_t i) noexcept nogil:
+    prefetch(tile.obs + i)
+    prefetch(tile.next_obs + i)
+    prefetch(tile.reward + i)
+    prefetch(tile.terminated + i)
+    if rule != TD:
+        prefetch(tile.action + i)
+    if rule == SARSA:
+        prefetch(tile.next_action + i)
+
+
+cdef inline bint learn_all(const Job* job, floating* errors) noexcept nogil:
+    cdef Spare spare
+    cdef Tile tile
     cdef int64_t count, start = 0
     cdef bint valid = True
     while valid and start < job.errors.size:
         count = min(job.errors.size - start, <int64_t>TILE)
+        tile = read_tile(job, start, count, &spare)
         if job.rule == TD:  # a constant rule compiles to a loop of its own
-            valid = learn(job[0], TD, table, start, count)
+            valid = learn(job[0], TD, tile, count, errors + start)
         elif job.rule == SARSA:
-            valid = learn(job[0], SARSA, table, start, count)
+            valid = learn(job[0], SARSA, tile, count, errors + start)
         else:
-            valid = learn(job[0], Q_LEARNING, table, start, count)
+            valid = learn(job[0], Q_LEARNING, tile, count, errors + start)
         start += count
     return valid
 
 
 cdef dispatched run(Job* job) noexcept nogil:
     if job.table.dtype == FLOAT32:
-        job.refused = not learn_all(job, <float*>job.table.data)
+        job.refused = not learn_all(job, <float*>job.errors.data)
     else:
-        job.refused = not learn_all(job, <double*>job.table.data)
+        job.refused = not learn_all(job, <double*>job.errors.data)
 
 
 cdef int explain(const Job* job) except -1 nogil:
@@ -155,21 +195,23 @@ cdef int update(
             return bad_dtype(NAMES[part], "integers", steps[part].dtype)
     if steps[TERMINATED].dtype != BOOL:
         check_flags("terminated", steps[TERMINATED])
-    if errors.dtype < FLOAT32 or errors.size != count or not errors.writable:
-        check_output("out", errors, errors.dtype if errors.dtype == FLOAT32 else FLOAT64, count)
+    if errors.dtype != table.dtype or errors.size != count or not errors.writable:
+        check_output("out", errors, table.dtype, count)
 
-    cdef Job job = Job(rule, table, errors, steps, table.length, n_actions, n_actions, 1, gamma, learning_rate, False, False)
     cdef int64_t size = itemsize(table.dtype)
+    cdef Job job = Job(
+        rule, table, errors, steps, table.length, n_actions, n_actions * size, size, gamma, learning_rate, False, False
+    )
     if strides:
-        job.state_stride, job.action_stride = strides[0] // size, 1 if rule == TD else strides[1] // size
+        job.state_stride, job.action_stride = strides[0], size if rule == TD else strides[1]
 
     # A refused batch must leave the table as it was. Keep a copy if that is cheaper than checking every step first.
     cdef void* copy = NULL
-    if count > max(table.size, <int64_t>TILE) and job.state_stride == n_actions and job.action_stride == 1:
+    if count > max(table.size, <int64_t>TILE) and job.state_stride == n_actions * size and job.action_stride == size:
         copy = malloc(table.size * size)
     if copy:
         memcpy(copy, table.data, table.size * size)
-    elif count > 1:
+    elif count > TILE:
         job.dry_run = True
         run(&job)
         job.dry_run = False

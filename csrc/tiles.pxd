@@ -1,10 +1,16 @@
 # Kernels read arrays of any dtype a tile at a time. Each reader returns the tile where it lies, if it has the dtype
 # that is wanted, or else converts it into `spare`.
 
+from libc.string cimport memcpy
+
 from fastrl._core.views cimport *
 
 cdef enum:
     TILE = 512  # elements; a few tiles fit in the first-level cache
+
+ctypedef fused real:
+    float
+    double
 
 ctypedef fused wanted:
     float
@@ -20,7 +26,7 @@ cdef inline void convert(const number* source, wanted* target, int64_t count) no
 
 cdef inline const wanted* numbers(View view, int64_t start, int64_t count, wanted* spare) noexcept nogil:
     cdef int64_t i
-    if view.dtype == vector(spare, 0).dtype:
+    if view.dtype == dtype_of(spare):
         return <wanted*>view.data + start
     if view.dtype == FLOAT32:
         convert(<float*>view.data + start, spare, count)
@@ -56,3 +62,23 @@ cdef inline const uint8_t* flags(View view, int64_t start, int64_t count, uint8_
     else:
         nonzero(<uint64_t*>view.data + start, spare, count)
     return spare
+
+
+cdef inline int8_t mask(uint8_t flag) noexcept nogil:
+    """All ones if the flag is set. Written as a comparison, it would vectorise poorly beside wider types."""
+    return <int8_t>(flag | -flag) >> 7
+
+
+cdef inline real masked(real x, int64_t mask) noexcept nogil:
+    """x, or 0 if the mask is 0. A branch would be mispredicted, and a product would let an infinity through."""
+    cdef int32_t narrow
+    cdef int64_t wide
+    if real is float:
+        memcpy(&narrow, &x, 4)
+        narrow &= <int32_t>mask
+        memcpy(&x, &narrow, 4)
+    else:
+        memcpy(&wide, &x, 8)
+        wide &= mask
+        memcpy(&x, &wide, 8)
+    return x

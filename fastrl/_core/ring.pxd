@@ -74,6 +74,6 @@ cdef inline int64_t stored(const Ring* ring) noexcept nogil:
 
 
 cdef Ring* ring_at(int64_t handle) except NULL nogil
-cdef int add(Ring* ring, const View* values, int64_t n_values, int64_t steps) except -1 nogil
-cdef int replay_truncate(int64_t handle) except -1 nogil
-cdef int64_t replay_len(int64_t handle) except -1 nogil
+cdef int add(int64_t handle, const View* values, int64_t n_values, int64_t steps) except -1 nogil
+cdef int truncate(int64_t handle) except -1 nogil
+cdef int64_t length(int64_t handle) except -1 nogil

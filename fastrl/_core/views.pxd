@@ -33,22 +33,24 @@ cdef inline View absent() noexcept nogil:
     return View(NULL, 0, 0, 0, ABSENT, False)
 
 
-cdef inline View vector(const number* data, int64_t length) noexcept nogil:
-    cdef int16_t dtype
+cdef inline int16_t dtype_of(const number* data) noexcept nogil:
+    cdef int size = sizeof(number)
     if number is float or number is double:
-        dtype = FLOAT32 if sizeof(number) == 4 else FLOAT64
+        return FLOAT32 if size == 4 else FLOAT64
     else:
-        dtype = INT8 if sizeof(number) == 1 else INT16 if sizeof(number) == 2 else INT32 if sizeof(number) == 4 else INT64
-        dtype += <number>-1 > 0
-    return View(<char*>data, length, length, 1, dtype, True)
+        return (INT8 if size == 1 else INT16 if size == 2 else INT32 if size == 4 else INT64) + (<number>-1 > 0)
+
+
+cdef inline View vector(const number* data, int64_t length) noexcept nogil:
+    return View(<char*>data, length, length, 1, dtype_of(data), True)
 
 
 cdef inline View matrix(const number* data, int64_t rows, int64_t columns) noexcept nogil:
-    return View(<char*>data, rows, rows * columns, 2, vector(data, rows).dtype, True)
+    return View(<char*>data, rows, rows * columns, 2, dtype_of(data), True)
 
 
 cdef inline View scalar(const number* data) noexcept nogil:
-    return View(<char*>data, 1, 1, 0, vector(data, 1).dtype, False)
+    return View(<char*>data, 1, 1, 0, dtype_of(data), False)
 
 
 cdef inline int64_t itemsize(int dtype) noexcept nogil:

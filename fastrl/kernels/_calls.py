@@ -98,5 +98,9 @@ def call(typing_context: Any, name: Any, arguments: Any, columns: Any) -> Any:
 
 @intrinsic
 def stack_number(typing_context: Any) -> Any:
-    """A pointer to a float64 on the caller's stack."""
-    return types.CPointer(types.float64)(), lambda context, builder, *_: cgutils.alloca_once(builder, ir.DoubleType())
+    """A pointer to room for one number on the caller's stack."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(cgutils.alloca_once(builder, INT64), cgutils.voidptr_t)
+
+    return types.voidptr(), emit

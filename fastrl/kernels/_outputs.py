@@ -30,7 +30,7 @@ def _compile_td_errors(out, table, obs, spare):  # type: ignore[no-untyped-def]
         return lambda out, table, obs, spare: out
     if getattr(obs, "ndim", 0):
         return lambda out, table, obs, spare: np.empty(obs.shape, table.dtype)
-    return lambda out, table, obs, spare: carray(spare, ())
+    return lambda out, table, obs, spare: carray(spare, (), table.dtype)
 
 
 def for_backup(out: Any, values: Any) -> Any:
