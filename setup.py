@@ -15,6 +15,7 @@ extensions = [
         [str(source)],
         include_dirs=["csrc", np.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        # Nothing reads errno or the floating-point flags, and ignoring them lets loops with a choice vectorise.
         extra_compile_args=["-O3", "-g0", "-fno-trapping-math", "-fno-math-errno"],
     )
     for source in sorted(Path("csrc").glob("*.pyx"))

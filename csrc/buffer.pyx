@@ -9,6 +9,7 @@ from libc.string cimport memcpy
 from machine cimport acquire, release
 
 from fastrl._core cimport sampling, sumtree
+from fastrl._core.nesting cimport flatten, nest
 from fastrl._core.ring cimport *
 from fastrl._core.views cimport *
 
@@ -34,9 +35,11 @@ cdef char* address(array):
 cdef class Storage:
     cdef Ring ring
     cdef list memory
-    cdef tuple names, fields
+    cdef tuple names, fields, plans
+    cdef dict extra_plans
+    cdef list nested_plans
     cdef object rows, links, episodes, masses
-    cdef bint vectorized, plain, needs_final_obs
+    cdef bint vectorized, needs_final_obs
 
     def _allocate(self, layout, settings, uint64_t random):
         cdef Ring* ring = &self.ring
@@ -45,7 +48,9 @@ cdef class Storage:
         if len(layout.columns) > MAX_COLUMNS:
             raise ValueError(f"a transition may have at most {MAX_COLUMNS} arrays, not {len(layout.columns)}")
         self.memory = []
-        self.vectorized, self.plain = settings.n_envs is not None, layout.plain
+        self.plans, self.extra_plans = layout.plans, layout.extra_plans
+        self.nested_plans = [plan for plan in (*self.plans, *self.extra_plans.values()) if type(plan) is not str]
+        self.vectorized = settings.n_envs is not None
         self.needs_final_obs, ring.skips_resets = settings.autoreset == "SameStep", settings.autoreset == "NextStep"
         ring.capacity, ring.n_envs, ring.gamma = settings.capacity, settings.n_envs or 1, settings.gamma
         ring.n_step, ring.frame_stack, ring.linked = settings.n_step, settings.frame_stack, settings.linked
@@ -118,21 +123,29 @@ cdef class Storage:
 
     def add(self, obs, action, reward, next_obs, terminated, truncated, *, info=None, **extras):
         """Store one step, as `env.step` gave it. With `n_envs`, each argument has one entry for each environment."""
-        values = (obs, action, reward, next_obs, terminated, truncated)
-        if extras or not self.plain:
-            values = self._leaves(values, extras)
-        if self.needs_final_obs:
-            values = self._with_final_obs(values, [info], False)
-        self.write(values, False)
+        self.write(self.leaves((obs, action, reward, next_obs, terminated, truncated), extras), False, info, False)
 
     def extend(self, obs, action, reward, next_obs, terminated, truncated, *, info=None, **extras):
         """Store many steps, with time on axis 0. `info` is a list with one entry for each step."""
-        values = self._leaves((obs, action, reward, next_obs, terminated, truncated), extras)
-        if self.needs_final_obs:
-            values = self._with_final_obs(values, info, True)
-        self.write(values, True)
+        self.write(self.leaves((obs, action, reward, next_obs, terminated, truncated), extras), True, info, False)
 
-    cdef int write(self, tuple values, bint many) except -1:
+    cdef tuple leaves(self, tuple arguments, dict extras):
+        """One value for each column."""
+        ring_at(<int64_t>&self.ring)
+        if not (extras or self.extra_plans or self.nested_plans):
+            return arguments
+        cdef list leaves = []
+        for i in range(len(arguments)):
+            flatten(self.plans[i], arguments[i], leaves)
+        for name, plan in self.extra_plans.items():
+            if name not in extras:
+                raise TypeError(f"the extra {name} is missing")
+            flatten(plan, extras.pop(name), leaves)
+        if extras:
+            raise TypeError(f"this buffer has no extra named {', '.join(extras)}")
+        return tuple(leaves)
+
+    cdef int write(self, tuple values, bint many, info, bint has_final_obs) except -1:
         cdef Ring* ring = ring_at(<int64_t>&self.ring)
         cdef View[MAX_COLUMNS] views
         cdef int64_t[MAX_COLUMNS] scratch
@@ -153,12 +166,15 @@ cdef class Storage:
                     leading[axis] if axis < n_leading else column.shape[axis - n_leading]
                 )
             if not right and not (many and leading[0] == 0 and views[c].length == 0):
-                shape = [leading[axis] for axis in range(n_leading)] + [column.shape[axis] for axis in range(column.ndim)]
+                shape = [leading[axis] for axis in range(n_leading)]
+                shape += [column.shape[axis] for axis in range(column.ndim)]
                 found = keep[len(keep) - 1].shape if views[c].ndim else ()
                 raise ValueError(f"{self.names[c]} must have shape {tuple(shape)}, not {found}")
             if column.dtype == FLOAT16:
                 keep.append(to_float16(as_array(values[c], self.names[c]), self.names[c]))
                 views[c] = view_of(keep[len(keep) - 1])
+        if self.needs_final_obs and not has_final_obs and any_ended(ring, views):
+            return self.write(self._with_final_obs(values, info, many), many, info, True)
         return add(<int64_t>ring, views, len(values), leading[0] if many else 1)
 
     def sample(self, batch_size):
@@ -191,8 +207,8 @@ cdef class Storage:
         if ring.prioritized:
             arrays["weight"] = weight = new_array(1, shape, FLOAT32)
         sampling.sample(<int64_t>ring, views, ring.n_columns, view_of(ids), beta, view_of(weight))
-        if not self.plain:
-            self._nest(arrays)
+        for plan in self.nested_plans:
+            arrays[plan[0]] = nest(plan, arrays)
         return batch
 
     def _update_priorities(self, ids, td_errors):
@@ -261,6 +277,15 @@ cdef class Storage:
         if ring.prioritized:
             sumtree.rebuild(&ring.tree, ring.n_rows)
         release(&ring.lock)
+
+
+cdef bint any_ended(const Ring* ring, const View* values) noexcept:
+    cdef int64_t c, i
+    for c in range(ring.n_columns):
+        for i in range(values[c].size if ring.columns[c].role >= TERMINATED else 0):
+            if number_at(values[c], i):
+                return True
+    return False
 
 
 cdef int64_t count_frames(const Ring* ring, int64_t used) noexcept:

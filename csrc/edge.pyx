@@ -1,4 +1,4 @@
-"""The Python functions for returns and table updates. They are in Cython so that a call costs well under a microsecond."""
+"""The Python functions for returns and table updates. They are in Cython to keep each call under a microsecond."""
 
 cimport numpy as cnp
 

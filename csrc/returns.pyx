@@ -1,7 +1,7 @@
 """Returns and advantages.
 
 All but n-step returns are one recurrence, run backwards in time: y[t] = term[t] + decay[t] * y[t + 1], where decay is
-0 at an episode's end. It runs a cache-sized tile at a time, and sums in float64 whatever the arrays' dtype.
+0 at an episode's end. It runs a tile at a time, and sums in float64, unless rounding has no time to build up.
 """
 
 from cython cimport floating
@@ -100,12 +100,15 @@ cdef inline void fill_terms(
     if inner:
         terms(read_tile(steps, start, inner, False, spare), 0, inner, term, decay, spare)
     if inner < count:
-        terms(read_tile(steps, start + inner, count - inner, True, spare), 0, count - inner, term + inner, decay + inner, spare)
+        count -= inner
+        terms(read_tile(steps, start + inner, count, True, spare), 0, count, term + inner, decay + inner, spare)
 
 
 # ---- The whole recurrence
 
-cdef inline void scan_rows(const double* term, const double* decay, double* y, int64_t rows, int64_t width) noexcept nogil:
+cdef inline void scan_rows(
+    const double* term, const double* decay, double* y, int64_t rows, int64_t width
+) noexcept nogil:
     """Run the recurrence a row at a time. Row `rows` of y holds the results of the step after."""
     cdef int64_t t, i
     for t in range(rows - 1, -1, -1):
@@ -161,7 +164,9 @@ cdef inline void recur(const Steps* steps, floating* out) noexcept nogil:
             t -= rows
             start = t * steps.width + column
             memcpy(&y[rows * width], y, width * sizeof(double))
-            done = only_rewards and scan_columns(numbers(steps.rewards, t, rows, &term[0]), &steps.gamma, False, y, rows, 1)
+            done = False
+            if only_rewards:  # they are the terms, as they lie
+                done = scan_columns(numbers(steps.rewards, t, rows, &term[0]), &steps.gamma, False, y, rows, 1)
             if not done:
                 fill_terms(steps, start, rows * width, term, decay, &spare[0])
                 if width == 1:  # a constant width simplifies every index
@@ -204,7 +209,9 @@ cdef inline void fetch_block(Tile tile, int64_t first, floating* kind) noexcept 
         prefetch(<floating*>tile.next_values + i)
 
 
-cdef inline void step_block(Tile tile, int64_t first, int64_t count, const floating* later, floating* out) noexcept nogil:
+cdef inline void step_block(
+    Tile tile, int64_t first, int64_t count, const floating* later, floating* out
+) noexcept nogil:
     cdef floating[BLOCK] term, decay
     cdef int64_t k
     terms(tile, first, count, &term[0], &decay[0], out)
@@ -321,7 +328,9 @@ cdef inline bint same_shape(View a, View b) noexcept nogil:
 
 
 cdef int check_shape(const char* name, View view, View rewards) except -1 nogil:
-    return 0 if view.dtype == ABSENT or same_shape(view, rewards) else bad_value("{0} must have the shape of rewards", name)
+    if view.dtype == ABSENT or same_shape(view, rewards):
+        return 0
+    return bad_value("{0} must have the shape of rewards", name)
 
 
 cdef int run(Steps steps) except -1 nogil:

@@ -3,7 +3,7 @@
 from libc.math cimport fabs, pow
 from libc.string cimport memcpy
 
-from machine cimport acquire, dispatched, high_product, prefetch, release
+from machine cimport acquire, high_product, prefetch, release
 
 from fastrl._core cimport sumtree
 from fastrl._core.ring cimport *
@@ -30,6 +30,11 @@ cdef inline void fetch(const Ring* ring, int64_t row) noexcept nogil:
         offset += 64
 
 
+cdef inline bint is_complete(const Ring* ring, int64_t row, int64_t age) noexcept nogil:
+    """Only the newest rows can be pending, so most answers need not wait for the row to load."""
+    return age >= ring.n_step * ring.n_envs or not ring.pending or not header(ring, row).pending
+
+
 cdef inline void draw_uniform(Ring* ring, int64_t* rows, int64_t count) noexcept nogil:
     cdef uint64_t random = ring.random, size = stored(ring)
     cdef int64_t age, i = 0
@@ -37,7 +42,7 @@ cdef inline void draw_uniform(Ring* ring, int64_t* rows, int64_t count) noexcept
         age = 1 + high_product(random_bits(&random), size)
         rows[i] = behind(ring, ring.head, age)
         fetch(ring, rows[i])
-        if age >= ring.n_step * ring.n_envs or not ring.pending or not header(ring, rows[i]).pending:
+        if is_complete(ring, rows[i], age):
             i += 1
     ring.random = random
 
@@ -60,7 +65,9 @@ cdef inline void copy_items(char* out, char** rows, int64_t offset, int64_t nbyt
         memcpy(out + i * nbytes, rows[i] + offset, nbytes)
 
 
-cdef inline void copy_ends(char* out, char** rows, int64_t offset, int64_t nbytes, int64_t count, int64_t piece) noexcept nogil:
+cdef inline void copy_ends(
+    char* out, char** rows, int64_t offset, int64_t nbytes, int64_t count, int64_t piece
+) noexcept nogil:
     """Copy items of one to two pieces as a first and a last piece, which may overlap."""
     cdef int64_t i
     for i in range(count):
@@ -105,7 +112,9 @@ cdef void gather_stack(char* out, const Ring* ring, const Column* column, int64_
         memcpy(out + k * column.nbytes, frame + column.offset, column.nbytes)
 
 
-cdef inline void copy_out(const Ring* ring, const View* outs, int64_t done, int64_t* rows, int64_t count) noexcept nogil:
+cdef inline void copy_out(
+    const Ring* ring, const View* outs, int64_t done, int64_t* rows, int64_t count
+) noexcept nogil:
     cdef char* starts[BATCH]
     cdef const Column* column
     cdef int64_t i, c, offset
@@ -134,7 +143,8 @@ cdef int sample(int64_t handle, const View* outs, int64_t n_outs, View ids, doub
         column = &ring.columns[c]
         size = ids.size * column.size * (ring.frame_stack if column.role <= NEXT_OBS else 1)
         if outs[c].dtype != column.dtype or outs[c].size != size or not outs[c].writable:
-            check_output(<const char*>"discount" if column.role == TRUNCATED else column.name, outs[c], column.dtype, size)
+            name = <const char*>"discount" if column.role == TRUNCATED else column.name
+            check_output(name, outs[c], column.dtype, size)
     if ring.prioritized != (weight.dtype != ABSENT):
         return bad_value("beta and weight must be given for a prioritized buffer, and only for one")
     if ring.prioritized:
@@ -167,7 +177,7 @@ cdef int update_priorities(int64_t handle, View ids, View td_errors) except -1 n
     cdef int64_t[BATCH] rows
     cdef double[BATCH] masses
     cdef int64_t i, age, count = 0
-    cdef double priority
+    cdef double error
     if not ring.prioritized:
         return bad_value("only a prioritized buffer has priorities")
     if ids.size and not INT8 <= ids.dtype <= UINT64:
@@ -177,15 +187,16 @@ cdef int update_priorities(int64_t handle, View ids, View td_errors) except -1 n
     for i in range(ids.size):
         if not 0 <= number_at(ids, i) < ring.added:
             return bad_index("{0} holds {1}, but {2} transitions have been added", "ids", number_at(ids, i), ring.added)
-        if not fabs(number_at(td_errors, i)) <= LARGEST_PRIORITY:
-            return bad_value("{0} must be finite and at most 1e150 in size, not {1}", "td_errors", number_at(td_errors, i))
+        error = number_at(td_errors, i)
+        if not fabs(error) <= LARGEST_PRIORITY:
+            return bad_value("{0} must be finite and at most 1e150 in size, not {1}", "td_errors", error)
 
     acquire(&ring.lock)
     for i in range(ids.size):
         age = ring.added - <int64_t>number_at(ids, i)
         if 0 < age <= stored(ring):
             rows[count] = behind(ring, ring.head, age)
-            if age >= ring.n_step * ring.n_envs or not ring.pending or not header(ring, rows[count]).pending:
+            if is_complete(ring, rows[count], age):
                 prefetch(&ring.tree.sums[0][rows[count]])
                 masses[count] = pow(max(fabs(number_at(td_errors, i)), ring.min_priority), ring.alpha)
                 ring.top_mass = max(ring.top_mass, masses[count])

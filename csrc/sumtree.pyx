@@ -6,7 +6,7 @@ Batches move through the tree a level at a time, which lets their cache misses o
 
 from libc.math cimport INFINITY
 
-from machine cimport dispatched, prefetch
+from machine cimport prefetch
 
 import numpy as np
 
@@ -65,11 +65,11 @@ cdef void assign(SumTree* tree, const int64_t* leaves, const double* masses, int
         tree.sums[0][leaves[i]] = masses[i]
     for level in range(1, tree.depth + 1):
         for i in range(count):
-            node = leaves[i] >> 3 * level
+            node = leaves[i] >> FAN_BITS * level
             tree.sums[level][node] = total(tree.sums[level - 1] + node * FAN_OUT)
     for i in range(count):
         for level in range(1, tree.depth + 1):
-            node = leaves[i] >> 3 * level
+            node = leaves[i] >> FAN_BITS * level
             least = least_under(tree, level, node)
             if least == tree.least[level][node]:
                 break

@@ -9,13 +9,15 @@ cdef enum:
 
 
 def returns(const double[::1] rewards, double gamma, double[::1] out):
+    cdef int64_t length = min(len(rewards), len(out))
     with nogil:
-        discounted_returns(vector(&rewards[0], rewards.shape[0]), gamma, absent(), absent(), absent(), vector(&out[0], out.shape[0]))
+        discounted_returns(vector(&rewards[0], length), gamma, absent(), absent(), absent(), vector(&out[0], length))
 
 
 def learn_corridor(buffer, double[:, ::1] q, double gamma, int sweeps):
     """Store every move in a corridor whose right end pays 1, then Q-learn from replayed batches."""
     cdef int64_t handle = buffer.handle, goal = q.shape[0] - 1, state, move, next_state
+    cdef double pay
     cdef uint8_t done, never = False
     cdef int64_t[BATCH] obs, action, next_obs, ids
     cdef float[BATCH] reward, discount
@@ -26,7 +28,11 @@ def learn_corridor(buffer, double[:, ::1] q, double gamma, int sweeps):
             for move in range(2):
                 next_state = state + 1 if move else max(state - 1, 0)
                 done = next_state == goal
-                add(handle, scalar(&state), scalar(&move), scalar(&done), scalar(&next_state), scalar(&done), scalar(&never))
+                pay = done
+                add(
+                    handle, scalar(&state), scalar(&move), scalar(&pay), scalar(&next_state),
+                    scalar(&done), scalar(&never),
+                )
         for _ in range(sweeps):
             sample(
                 handle, vector(&obs[0], BATCH), vector(&action[0], BATCH), vector(&reward[0], BATCH),

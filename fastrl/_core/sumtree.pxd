@@ -1,7 +1,8 @@
 from libc.stdint cimport int64_t
 
 cdef enum:
-    FAN_OUT = 8  # the children of a node fill one cache line
+    FAN_BITS = 3
+    FAN_OUT = 1 << FAN_BITS  # the children of a node fill one cache line
     BATCH = 256  # the most leaves that one call takes
 
 cdef struct SumTree:

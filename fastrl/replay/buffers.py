@@ -1,7 +1,7 @@
 """The public buffers. Adding and sampling are inherited from Cython; what is here runs once, or for rarer options."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,9 @@ from gymnasium.vector import AutoresetMode
 
 from fastrl import _checks
 from fastrl._core.buffer import Batch, Storage
+from fastrl._core.nesting import leaves_of
 from fastrl.replay import state as saved
-from fastrl.replay.layout import Layout, Role, Settings, split
+from fastrl.replay.layout import Layout, Role, Settings
 
 
 class ReplayBuffer(Storage):
@@ -57,6 +58,7 @@ class ReplayBuffer(Storage):
             *self._priorities,
         )
         self._build(Layout(observation_space, action_space, extras or {}, settings.frame_stack > 1), settings, seed)
+        self.observation_space, self.action_space = observation_space, action_space
 
     def _build(self, layout: Layout, settings: Settings, seed: Any) -> None:
         span = settings.n_step * (settings.n_envs or 1)
@@ -77,6 +79,11 @@ class ReplayBuffer(Storage):
     def capacity(self) -> int:
         return self._settings.capacity
 
+    @property
+    def settings(self) -> Settings:
+        """The options that the buffer was made with."""
+        return self._settings
+
     def state(self, *, copy: bool = True) -> dict[str, Any]:
         """The contents and the random stream, as a flat dict of arrays and numbers.
 
@@ -93,34 +100,21 @@ class ReplayBuffer(Storage):
 
     def __setstate__(self, pickled: tuple[dict[str, Any], dict[str, Any]]) -> None:
         attributes, state = pickled
+        self._build(attributes["_layout"], attributes["_settings"], 0)
         vars(self).update(attributes)
-        self._build(self._layout, self._settings, 0)
         self.restore(state)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self):,} of {self.capacity:,} transitions>"
 
-    def _leaves(self, values: tuple[Any, ...], extras: dict[str, Any]) -> tuple[Any, ...]:
-        return self._layout.leaves(values, extras)
-
-    def _nest(self, arrays: dict[str, Any]) -> None:
-        self._layout.nest(arrays)
-
-    def _with_final_obs(self, leaves: tuple[Any, ...], infos: Sequence[Any] | None, many: bool) -> tuple[Any, ...]:
+    def _with_final_obs(self, leaves: tuple[Any, ...], info: Any, many: bool) -> tuple[Any, ...]:
         """Under same-step autoreset, an ended episode's next_obs belongs to the next one. Put the real one back."""
         columns = self._layout.columns
-        flags = [
-            np.asarray(leaf) for leaf, column in zip(leaves, columns, strict=True) if column.role >= Role.TERMINATED
-        ]
-        if flags[0].shape != flags[1].shape or flags[0].ndim != 1 + many:
-            return leaves  # to be refused for their shapes
-        ends = np.argwhere(np.logical_or(*flags)).tolist()
-        if not ends:
-            return leaves
+        ended = np.logical_or(*(leaves[c] for c, column in enumerate(columns) if column.role >= Role.TERMINATED))
         patched = {c: np.array(leaves[c]) for c, column in enumerate(columns) if column.role == Role.NEXT_OBS}
-        for index in ends:
+        for index in np.argwhere(ended).tolist():
             try:
-                final_obs = infos[index[0] if many else 0]["final_obs"][index[-1]]  # type: ignore[index]
+                final_obs = (info[index[0]] if many else info)["final_obs"][index[-1]]
             except (TypeError, LookupError):
                 final_obs = None
             if final_obs is None:
@@ -128,10 +122,9 @@ class ReplayBuffer(Storage):
                     'under same-step autoreset the last observation of an episode is in info["final_obs"], so pass '
                     "info= (to extend, a list of them). If next_obs already holds it, use autoreset=DISABLED"
                 )
-            parts: list[Any] = []
-            split("final_obs", self._layout.spaces["obs"], final_obs, parts)
+            parts = leaves_of(self._layout.plans[0], final_obs)
             for (c, array), part in zip(patched.items(), map(np.asarray, parts), strict=True):
-                if array.shape != flags[0].shape + part.shape:
+                if array.shape != ended.shape + part.shape:
                     raise ValueError(f"{columns[c].name} has shape {array.shape}, but its final_obs has {part.shape}")
                 patched[c] = array.astype(np.result_type(array, part), copy=False)
                 patched[c][tuple(index)] = part

@@ -1,7 +1,7 @@
 """Where each part of a transition lies in a row of the ring (see _core/ring.pxd)."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -12,8 +12,19 @@ from gymnasium import spaces
 from fastrl._core.views import DTYPES
 
 HEADER = np.dtype([("reward", "f4"), ("discount", "f4"), ("terminated", "u1"), ("pending", "u1")])
-ARGUMENTS = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
-RESERVED = (*ARGUMENTS, "discount", "ids", "weight", "info", "self")
+RESERVED = (
+    "obs",
+    "action",
+    "reward",
+    "next_obs",
+    "terminated",
+    "truncated",
+    "discount",
+    "ids",
+    "weight",
+    "info",
+    "self",
+)
 
 
 class Role(IntEnum):
@@ -74,16 +85,17 @@ class Layout:
     """A row is a header, the action and extras, next_obs and, unless frames are stacked, obs."""
 
     def __init__(self, observation_space: Any, action_space: Any, extras: Mapping[str, Any], stacked: bool) -> None:
-        self.extras = {name: _extra_space(name, spec) for name, spec in extras.items()}
-        self.spaces = {"obs": observation_space, "action": action_space, "next_obs": observation_space} | self.extras
-        self.plain = not extras and not any(_parts(space) for space in self.spaces.values())
-        obs, next_obs = self._columns("obs", Role.OBS), self._columns("next_obs", Role.NEXT_OBS)
-        action = self._columns("action", Role.PLAIN)
-        extra = [
-            column
-            for name in self.extras
-            for column in self._columns(name, Role.FROM_LAST_STEP if name.startswith("next_") else Role.PLAIN)
-        ]
+        obs_plan, obs = _describe("obs", observation_space, Role.OBS)
+        next_obs_plan, next_obs = _describe("next_obs", observation_space, Role.NEXT_OBS)
+        action_plan, action = _describe("action", action_space, Role.PLAIN)
+        # How each argument of `add` is nested; see csrc/nesting.pyx
+        self.plans = (obs_plan, action_plan, "reward", next_obs_plan, "terminated", "truncated")
+        self.extra_plans, extra = {}, []
+        for name, spec in extras.items():
+            space = _extra_space(name, spec)
+            role = Role.FROM_LAST_STEP if name.startswith("next_") else Role.PLAIN
+            self.extra_plans[name], columns = _describe(name, space, role)
+            extra += columns
         reward = Column("reward", Role.REWARD, np.dtype("f4"), offset=0)
         truncated = Column("truncated", Role.TRUNCATED, np.dtype("f4"), offset=4)  # sampled as the discount
         terminated = Column("terminated", Role.TERMINATED, np.dtype(bool), offset=8)
@@ -96,59 +108,19 @@ class Layout:
         end = self.obs_offset + (0 if stacked else self.frame_bytes)
         self.row_bytes = _round_up(end, 32 if end <= 128 else 8)  # short rows touch as few cache lines as they can
 
-    def _columns(self, field: str, role: Role) -> list[Column]:
-        columns = [_column(name, role, space) for name, space in _leaf_spaces(field, self.spaces[field])]
-        if not columns:
-            raise ValueError(f"the space of {field} is empty")
-        return columns
 
-    def leaves(self, values: tuple[Any, ...], extras: dict[str, Any]) -> tuple[Any, ...]:
-        """One value for each column, from add's arguments."""
-        if extras.keys() != self.extras.keys():
-            raise TypeError(f"this buffer takes the extras {list(self.extras)}, not {list(extras)}")
-        leaves: list[Any] = []
-        for name, value in zip((*ARGUMENTS, *self.extras), (*values, *map(extras.get, self.extras)), strict=True):
-            split(name, self.spaces.get(name), value, leaves)
-        return tuple(leaves)
-
-    def nest(self, arrays: dict[str, Any]) -> None:
-        """Regroup a batch's columns into the dicts and tuples of its spaces."""
-        for name, space in self.spaces.items():
-            arrays[name] = _join(name, space, arrays)
-
-
-def _parts(space: Any) -> dict[Any, Any] | None:
-    kind = type(space).__mro__  # isinstance is slow on these abstract collections
-    return space.spaces if spaces.Dict in kind else dict(enumerate(space.spaces)) if spaces.Tuple in kind else None
-
-
-def _leaf_spaces(name: str, space: Any) -> Iterator[tuple[str, Any]]:
-    if (parts := _parts(space)) is None:
-        yield name, space
-    else:
-        for key, part in parts.items():
-            yield from _leaf_spaces(f"{name}[{key!r}]", part)
-
-
-def split(name: str, space: Any, value: Any, leaves: list[Any]) -> None:
-    """Append the leaves of `value`, which belongs to `space`, to `leaves`."""
-    if (parts := _parts(space)) is None:
-        leaves.append(value)
-        return
-    if type(space.spaces) is tuple:
-        if not isinstance(value, tuple | list) or len(value) != len(parts):
-            raise ValueError(f"{name} must be a tuple of {len(parts)} parts, as its space is")
-    elif not hasattr(value, "keys") or set(value.keys()) != parts.keys():
-        raise ValueError(f"{name} must be a dict with the keys {list(parts)}, as its space is")
-    for key, part in parts.items():
-        split(f"{name}[{key!r}]", part, value[key], leaves)
-
-
-def _join(name: str, space: Any, arrays: dict[str, Any]) -> Any:
-    if (parts := _parts(space)) is None:
-        return arrays.pop(name)
-    joined = {key: _join(f"{name}[{key!r}]", part, arrays) for key, part in parts.items()}
-    return tuple(joined.values()) if type(space.spaces) is tuple else joined
+def _describe(name: str, space: Any, role: Role) -> tuple[Any, list[Column]]:
+    """The plan of a space's nesting, and a column for each leaf."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return name, [_column(name, role, space)]
+    parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+    plans, columns = {}, []
+    for key, part in parts:
+        plans[key], more = _describe(f"{name}[{key!r}]", part, role)
+        columns += more
+    if not plans:
+        raise ValueError(f"the space of {name} is empty")
+    return (name, plans if isinstance(space, spaces.Dict) else tuple(plans.values())), columns
 
 
 def _column(name: str, role: Role, space: Any) -> Column:

@@ -33,7 +33,7 @@ def checked(state: Mapping[str, Any], layout: Layout, settings: Settings) -> dic
     def array(name: str, dtype: Any, *shape: int) -> np.ndarray:
         value = np.asarray(state[name])
         _require(value.dtype == dtype and value.shape == shape, f"{name} must be {np.dtype(dtype)} of shape {shape}")
-        return np.require(value, requirements="CA")
+        return np.require(value, requirements=["C", "A"])
 
     added = _checks.count("added", int(array("added", np.int64)), 0, 2**53)
     top_mass = _checks.number("top_mass", array("top_mass", np.float64), 1, 1e151)
@@ -66,7 +66,8 @@ def _check_episodes(episodes: np.ndarray, links: np.ndarray, added: int, setting
     back, ahead = links.T
     _require((back >= 0) & (back <= np.minimum(n_envs, added - 1 - age)), "a link to an earlier row is out of range")
     _require((ahead >= 0) & (ahead <= age), "a link to a later row is out of range")
-    pending, latest = [], []
+    pending: list[int] = []
+    latest: list[int] = []
     for env, (row, waiting, resetting) in enumerate(episodes.tolist()):
         _require(resetting in (0, row < 0 and settings.autoreset == "NextStep"), "an episode cannot be resetting")
         _require(

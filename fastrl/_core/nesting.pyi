@@ -1,0 +1,3 @@
+from typing import Any
+
+def leaves_of(plan: Any, value: Any) -> list[Any]: ...
