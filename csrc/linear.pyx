@@ -8,34 +8,19 @@ from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
 
 from fastrl._core.model cimport Arrays, Model, successor
+from simd cimport choose_simd, subtract
 
 cnp.import_array()
-
-cdef extern from *:
-    """
-    #define FASTRL_SUBTRACT(name) void name(double* restrict y, double a, const double* restrict x, int64_t n) { \\
-        for (int64_t k = 0; k < n; k++) y[k] -= a * x[k];                                                        \\
-    }
-    static FASTRL_SUBTRACT(subtract_baseline)
-    static void (*subtract)(double*, double, const double*, int64_t) = subtract_baseline;
-    #ifdef __x86_64__
-    static __attribute__((target("avx2,fma"))) FASTRL_SUBTRACT(subtract_avx2)
-    static void choose_subtract(void) {
-        if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) subtract = subtract_avx2;
-    }
-    #else
-    static void choose_subtract(void) {}
-    #endif
-    """
-    void subtract(double* y, double a, const double* x, int64_t n) noexcept nogil  # y -= a * x
-    void choose_subtract()
-
-choose_subtract()
+choose_simd()
 
 
 cdef struct Row:
     int32_t first, last  # its columns, fill-in included
     int64_t origin  # column j is at entries[origin + j]
+
+
+cdef inline int64_t column(const Arrays* m, int64_t pair, int64_t entry, const int32_t* position) noexcept nogil:
+    return position[successor(m, pair, entry)] if position else successor(m, pair, entry)
 
 
 cdef class Band:
@@ -44,15 +29,15 @@ cdef class Band:
     cdef int64_t n
     cdef Row* rows
     cdef double* entries  # L below the diagonal, U above it, and the reciprocal of U's diagonal on it
-    cdef object memory
+    cdef object memory, order, position
     cdef readonly double cost  # in multiplications
 
     def __dealloc__(self):
         PyMem_Free(self.rows)
 
     @staticmethod
-    def factor(Model model, const int64_t[::1] pairs, double gamma, double max_cost):
-        """The factors, or None if they would cost too much time or memory."""
+    def factor(Model model, const int64_t[::1] pairs, double gamma, double max_cost, order=None):
+        """The factors, with the states in `order` if given; None if they would cost too much time or memory."""
         cdef const Arrays* m = &model.c
         cdef Band band = Band.__new__(Band)
         cdef int64_t n = m.n_states, size = 0, last = 0, first, i, j, k, pair
@@ -60,11 +45,16 @@ cdef class Band:
         band.n, band.rows = n, <Row*>PyMem_Calloc(n, sizeof(Row))
         if not band.rows:
             raise MemoryError
+        cdef const int32_t* position = NULL
+        if order is not None:
+            band.order, band.position, pairs = order, np.empty(n, np.int32), np.asarray(pairs)[order]
+            band.position[order] = np.arange(n)
+            position = <int32_t*>cnp.PyArray_DATA(band.position)
         for i in range(n):
             first, last, pair = i, max(last, i), pairs[i]
             if pair >= 0:
                 for k in range(m.row_start[pair], m.row_start[pair + 1]):
-                    j = successor(m, pair, k)
+                    j = column(m, pair, k, position)
                     first, last = min(first, j), max(last, j)
             band.rows[i] = Row(first, last, size - first)
             size += last - first + 1
@@ -74,10 +64,10 @@ cdef class Band:
         band.memory = np.zeros(size)
         band.entries = <double*>cnp.PyArray_DATA(band.memory)
         with nogil:
-            band.eliminate(m, &pairs[0], gamma)
+            band.eliminate(m, &pairs[0], gamma, position)
         return band
 
-    cdef void eliminate(self, const Arrays* m, const int64_t* pairs, double gamma) noexcept nogil:
+    cdef void eliminate(self, const Arrays* m, const int64_t* pairs, double gamma, const int32_t* position) noexcept nogil:
         cdef int64_t i, j, k
         cdef double* row
         cdef const double* above
@@ -86,7 +76,7 @@ cdef class Band:
             row[i] = 1
             if pairs[i] >= 0:
                 for k in range(m.row_start[pairs[i]], m.row_start[pairs[i] + 1]):
-                    row[successor(m, pairs[i], k)] -= gamma * m.prob[k]
+                    row[column(m, pairs[i], k, position)] -= gamma * m.prob[k]
             for j in range(self.rows[i].first, i):
                 above = self.entries + self.rows[j].origin
                 row[j] = row[j] * above[j] if fabs(row[j]) > 1e-150 else 0  # denormal numbers are slow
@@ -97,7 +87,7 @@ cdef class Band:
                 self.rows[i].last -= 1
 
     def solve(self, b, bint transposed=False):
-        result = np.array(b, np.float64)
+        result = np.array(b if self.order is None else b[self.order], np.float64)
         cdef double* x = <double*>cnp.PyArray_DATA(result)
         cdef const double* row
         cdef double total
@@ -110,7 +100,7 @@ cdef class Band:
             for i in reversed(range(self.n)):
                 j = self.rows[i].first
                 subtract(x + j, x[i], self.entries + self.rows[i].origin + j, i - j)
-            return result
+            return result if self.order is None else result[self.position]
         for i in range(self.n):
             row, total = self.entries + self.rows[i].origin, 0
             for j in range(self.rows[i].first, i):
@@ -121,7 +111,7 @@ cdef class Band:
             for j in range(self.rows[i].last, i, -1):
                 total += row[j] * x[j]
             x[i] = (x[i] - total) * row[i]
-        return result
+        return result if self.order is None else result[self.position]
 
 
 cdef class Split:

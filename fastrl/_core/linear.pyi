@@ -8,7 +8,9 @@ _Floats = NDArray[np.float64]
 class Band:
     cost: float
     @staticmethod
-    def factor(model: Model, pairs: NDArray[np.int64], gamma: float, max_cost: float) -> Band | None: ...
+    def factor(
+        model: Model, pairs: NDArray[np.int64], gamma: float, max_cost: float, order: NDArray[np.int32] | None = None
+    ) -> Band | None: ...
     def solve(self, b: _Floats, transposed: bool = False) -> _Floats: ...
 
 class Split:

@@ -1,6 +1,6 @@
 """Read a model that is stated in the user's own labels: as a table of transitions, or as a function."""
 
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Sized
 from itertools import islice
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from .. import _checks
 from .._core.explore import Explorer
 from .arrays import sort_pairs
-from .labels import MAX_LABELS, Labels, as_list, sorted_labels
+from .labels import MAX_LABELS, Labels, as_list, is_by_label, sorted_labels
 from .progress import Progress
 from .storage import Bools, Ints, Table, bool_array, read_terminal, real_array, starts, terminal_labels
 
@@ -89,7 +89,9 @@ def distinct(kind: str, labels: Any) -> Labels:
     if isinstance(labels, set | frozenset):
         labels = sorted_labels(list(labels))[0]
     result = Labels(kind, labels)
-    result.index(result.labels[0])  # builds the index, which finds any label that is listed twice
+    if not isinstance(labels, range) and len(result.positions) < len(result):
+        twice = next(label for i, label in enumerate(result.labels) if result.positions[label] != i)
+        raise ValueError(f"{kind} {twice!r} is listed twice")
     return result
 
 
@@ -114,10 +116,10 @@ def read_function(
         first_states, is_terminal = states.labels, None
         if terminal is not None:
             is_terminal = {states.labels[s] for s in np.flatnonzero(read_terminal(states, terminal))}.__contains__
-    elif start is None and not isinstance(start_probs, Mapping):
+    elif start is None and not is_by_label(start_probs):
         raise ValueError("give states, or where to look for them from: start, or start_probs as a dict")
     else:
-        first_states, is_terminal = list(start_probs) if start is None else [start], terminal
+        first_states, is_terminal = list(dict(start_probs)) if start is None else [start], terminal
         if terminal is not None and not callable(terminal):
             lone = [terminal] if isinstance(terminal, tuple) else []
             is_terminal = set(terminal_labels(terminal) + lone).__contains__

@@ -25,11 +25,7 @@ class Labels:
 
     @cached_property
     def positions(self) -> dict[Hashable, int]:
-        positions = dict(zip(self.labels, range(len(self)), strict=True))
-        if len(positions) < len(self):
-            twice = next(label for i, label in enumerate(self.labels) if positions[label] != i)
-            raise ValueError(f"{self.kind} {twice!r} is listed twice")
-        return positions
+        return dict(zip(self.labels, range(len(self)), strict=True))
 
     def index(self, label: Any) -> int:
         if isinstance(label, np.generic) and label.dtype.kind not in "mM":
@@ -60,6 +56,11 @@ def as_list(labels: Any) -> list[Any]:
     if isinstance(labels, np.ndarray) and labels.dtype.kind in "mM":
         return list(labels)  # tolist would turn nanosecond times into integers
     return labels.tolist() if hasattr(labels, "tolist") else list(labels)
+
+
+def is_by_label(value: Any) -> bool:
+    """Whether `value` is a dict, or a pandas Series, whose order need not be that of the states."""
+    return hasattr(value, "keys") and getattr(value, "ndim", 1) == 1
 
 
 def sorted_labels(labels: list[Any]) -> tuple[list[Any], NDArray[np.int64]]:

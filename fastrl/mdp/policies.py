@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from .._core.model import Model
 from .arrays import BadIndex, index_array
-from .labels import UnknownLabel
+from .labels import UnknownLabel, is_by_label
 from .storage import SUM_TOLERANCE, Floats, Ints, Storage, owners, real_array, starts
 
 
@@ -34,16 +34,19 @@ def chain_model(matrix: Any, reward: Floats, ends: Any) -> tuple[Model, Ints]:
     return model, np.arange(n)
 
 
+def policy_array(storage: Storage, policy: Any) -> NDArray[Any]:
+    return policy_in_labels(storage, policy) if callable(policy) or is_by_label(policy) else np.asarray(policy)
+
+
 def policy_rows(storage: Storage, policy: Any) -> tuple[Model, Ints]:
     """A model, and the pair of it that each state follows. A stochastic policy gets a model of its own."""
-    if callable(policy) or isinstance(policy, Mapping):
-        policy = policy_in_labels(storage, policy)
+    policy = policy_array(storage, policy)
     model, shape = storage.model, (len(storage.states), len(storage.actions))
-    if np.shape(policy) == shape[:1]:
+    if policy.shape == shape[:1]:
         return model, policy_pairs(storage, policy)
-    if np.shape(policy) != shape:
+    if policy.shape != shape:
         raise ValueError(
-            f"policy must be ({shape[0]},) action indices or {shape} probabilities, not of shape {np.shape(policy)}"
+            f"policy must be ({shape[0]},) action indices or {shape} probabilities, not of shape {policy.shape}"
         )
     weights = pair_weights(storage, real_array("policy", policy))
     used = np.flatnonzero(weights)
@@ -56,8 +59,8 @@ def policy_rows(storage: Storage, policy: Any) -> tuple[Model, Ints]:
 
 def policy_pairs(storage: Storage, policy: Any) -> Ints:
     """The pair of each state's action index. What a terminal state names is ignored."""
-    policy = np.asarray(policy)
-    if policy.dtype.kind == "f" and policy.shape == storage.terminal.shape:
+    policy = policy_array(storage, policy)
+    if policy.dtype.kind in "fO" and policy.shape == storage.terminal.shape:
         policy = np.where(storage.terminal, 0, policy)
     actions = np.ascontiguousarray(index_array("policy", policy, len(storage.states)))
     pairs = storage.model.pairs_of(actions)
@@ -97,7 +100,8 @@ def pair_weights(storage: Storage, probs: Floats) -> Floats:
 def policy_in_labels(storage: Storage, rule: Any) -> Ints | Floats:
     states, actions = storage.states, storage.actions
     live = [(s, states.labels[s]) for s in np.flatnonzero(~storage.terminal).tolist()]
-    if isinstance(rule, Mapping):
+    if is_by_label(rule):
+        rule = dict(rule)
         states.indices(rule)
         for _, state in live:
             if state not in rule:

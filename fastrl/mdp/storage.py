@@ -1,6 +1,6 @@
 """What every constructor ends in: check the rows of the allowed pairs, and store them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from .. import _checks
 from .._core.model import BadRow, Model, pack
-from .labels import Labels, as_list
+from .labels import Labels, as_list, is_by_label
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -235,7 +235,8 @@ def read_start(states: Labels, start: Any, start_probs: Any) -> Floats | None:
         start_probs = {start: 1.0}
     if start_probs is None:
         return None
-    if isinstance(start_probs, Mapping):
+    if is_by_label(start_probs):
+        start_probs = dict(start_probs)
         probs = np.zeros(len(states))
         probs[states.indices(start_probs)] = real_array("start_probs", list(start_probs.values()))
     else:

@@ -1,9 +1,11 @@
 """Checks of the arguments that the planners share."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from .._core.bellman import inner
 from .._core.model import Model
 from ..mdp import MDP
 from ..mdp.storage import Floats, real_array
@@ -21,11 +23,10 @@ def state_values(name: str, mdp: MDP, values: Any) -> Floats:
     values = real_array(name, values)
     if values.shape != (mdp.n_states,):
         raise ValueError(f"{name} must have shape ({mdp.n_states},), not {values.shape}")
-    finite = np.isfinite(values)
-    if not finite.all():
-        s = finite.argmin()
-        raise ValueError(f"{name} must be finite, but is {values[s]} in state {mdp.states[s]!r}")
-    return values if values.flags.aligned else values.copy()
+    if not math.isfinite(inner(values, values)):  # the quickest test, though huge values fail it too
+        for s in np.flatnonzero(~np.isfinite(values))[:1]:
+            raise ValueError(f"{name} must be finite, but is {values[s]} in state {mdp.states[s]!r}")
+    return values
 
 
 def no_finite_value(mdp: MDP, state: int, reason: str) -> ValueError:

@@ -1,6 +1,5 @@
 """Reward per step in the long run. An episode that has ended earns 0 a step from then on."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from . import methods
 from .arguments import OVERFLOW, model_of
 from .chains import RecurrentClasses
 from .evaluation import chain_of
-from .iteration import Run
+from .iteration import DEFAULT_MAX_ITER, Run
 from .results import AverageReward, warn_unconverged
 
 SAME_GAIN = 1e-11  # gains count as equal if they differ by less than this share of the rewards behind them
@@ -79,16 +78,12 @@ def evaluate_average_reward(mdp: MDP, policy: Any) -> AverageReward:
 
     A policy whose gain depends on where it starts is an error.
     """
-    model, pairs = chain_of(mdp, policy)
+    policy, model, pairs = chain_of(mdp, policy)
     gains, bias, noise = gain_and_bias(model, pairs)
     gain = common_gain(mdp, gains, noise, "the policy's")
     low, high = gain_range(model, np.where(mdp.terminal, -1, pairs), bias, optimal=False)
-    policy = mdp._model.actions_of(pairs) if model is mdp._model else stochastic_array(mdp, policy)
+    policy = mdp._model.actions_of(pairs) if policy.ndim == 1 else policy.astype(float)
     return AverageReward(mdp, 1.0, bias, max(high - gain, gain - low), policy, True, 0, gain)
-
-
-def stochastic_array(mdp: MDP, policy: Any) -> Any:
-    return np.array(policy, float) if np.ndim(policy) else mdp.policy(policy)
 
 
 def solve_average_reward(
@@ -100,9 +95,11 @@ def solve_average_reward(
     error of the gain and what the policy loses. A model whose optimal gain differs between states is an error.
     """
     model, tol = model_of(mdp), _checks.positive("tol", tol)
-    max_iter = math.inf if max_iter is None else _checks.count("max_iter", max_iter)
+    max_iter = DEFAULT_MAX_ITER if max_iter is None else _checks.count("max_iter", max_iter)
     with Progress("solving", "iterations", _checks.flag("progress", progress)) as bar:
-        warm = Run(model, None, None, WARM_START_GAMMA, tol=1.0, max_iter=30, progress=bar)
+        # A discounted solution is close, and is found without one improvement for each step to the rewards.
+        roughly = 0.1 * float(np.abs(model.reward).mean()) if model.n_pairs else 0.0
+        warm = Run(model, None, None, WARM_START_GAMMA, roughly, max_iter=500, progress=bar)
         warm.iterate(methods.adaptive)
         pairs, seen, iterations = warm.sweeper.pairs, set(), 0
         while True:

@@ -8,14 +8,14 @@ import math
 
 import numpy as np
 
-from .._core.bellman import Sweeper
+from .._core.bellman import Sweeper, advantage_range
 from .._core.model import Model
-from ..mdp.policies import of_pairs
+from ..mdp.policies import of_pairs, to_matrix
 from ..mdp.storage import Floats, Ints
 from .chains import never_ends
-from .linear import EPSILON, LinearSystem
+from .linear import EPSILON, MANY_STATES, LinearSystem
 
-MAX_STEP_ROUNDS = 200
+MAX_IMPROVEMENTS = 200
 
 
 def change_range(sweeper: Sweeper) -> tuple[float, float]:
@@ -43,62 +43,87 @@ def span_bound(sweeper: Sweeper, shifted: bool = True) -> tuple[float, float]:
     return (gamma * (high - low) + 2 * sweeper.model.rounding * size) * steps, shift
 
 
-def precise_bound(sweeper: Sweeper) -> float:
-    """A bound from the rounding that did occur, not the worst that could. It makes the policy greedy afresh."""
-    low, high = sweeper.precise_residual()
-    steps = horizon(sweeper.model, sweeper.gamma)
-    reward_rounding = EPSILON * float(np.abs(of_pairs(sweeper.model.reward, sweeper.pairs)).max())  # of a mean reward
-    return (high - low + reward_rounding) * steps * (1 + 4 * EPSILON) if steps < math.inf else math.inf
+def cost_bound(sweeper: Sweeper, tol: float) -> float:
+    """For gamma = 1, where every step that carries on has a cost, so that the values themselves count the steps left.
 
-
-def steps_bound(sweeper: Sweeper, tol: float, reward_error: float = 0.0) -> float:
-    """A bound from the length of episodes, for any gamma; infinite if none is found.
-
-    If each step can hide an error of `slack`, then u and l lie within slack * steps of the values. For l, the steps are
-    the policy's. For u they are those of the slowest policy among the pairs that are nearly tied for best.
+    If each step can hide an error of `slack`, then u and l are within slack * steps of the values. The bound is
+    infinite where that fails, or could never reach `tol`.
     """
-    model, gamma, values = sweeper.model, sweeper.gamma, sweeper.previous
-    rounding = model.rounding * sweeper.size + reward_error
-    slack = 2 * (max(-sweeper.low, sweeper.high) + 2 * rounding)
-    if slack == 0:  # all values are 0, and so are the best rewards
-        return math.inf if gamma == 1 and never_ends(model, sweeper.pairs).any() else 0.0
-
-    def is_below(steps: Floats) -> bool:
-        trial = Sweeper(model, gamma, values - slack * steps, sweeper.pairs)
-        trial.follow()
-        return trial.low > model.rounding * trial.size + reward_error
-
-    def rising_pairs(steps: Floats) -> Ints:
-        """The pairs that show values + slack * steps not to be an upper bound, and -1 elsewhere."""
-        trial = Sweeper(model, gamma, values + slack * steps)
-        trial.improve()
-        falls = trial.values - trial.previous < -(model.rounding * trial.size + reward_error)
-        return np.where(falls, -1, trial.pairs)
-
-    # Where every step has a cost, the values themselves count the steps, and no equations need solving.
+    model, values = sweeper.model, sweeper.previous
     cost = -float(model.reward.max(where=~model.ends, initial=-math.inf))
-    if 0 < cost < math.inf:
-        steps = (2 * max(float(values.max()), 0) - values) / cost + 1
-        longest = float(steps.max())
-        if 32 * rounding * longest < tol and is_below(steps) and rising_pairs(steps).max() < 0:
-            return 2 * slack * longest + 2 * rounding
+    if not 0 < cost < math.inf:
+        return math.inf
+    steps = (2 * max(float(values.max()), 0) - values) / cost + 1
+    rounding = model.rounding * sweeper.size
+    slack = 2 * (max(-sweeper.low, sweeper.high) + 2 * rounding)
+    if 32 * rounding * steps.max() > tol:
+        return math.inf
+    trial = Sweeper(model, 1.0, values - slack * steps, sweeper.pairs)
+    trial.follow()
+    if not trial.low > model.rounding * trial.size:
+        return math.inf
+    np.add(values, slack * steps, out=trial.values)
+    trial.improve()
+    return 2 * (slack * float(steps.max()) + rounding) if trial.high < -model.rounding * trial.size else math.inf
 
-    pairs, own_steps, direct = sweeper.pairs, None, False
-    for _ in range(MAX_STEP_ROUNDS):
+
+def error_range(sweeper: Sweeper, reward_error: float, tol: float) -> tuple[Floats, Floats] | None:
+    """Arrays with values + low <= the policy's values <= V* <= values + high, for any gamma; None if none are found.
+
+    With advantages for rewards, a policy's values are its true ones less `values`. They are small, and so is their
+    rounding. `low` is then the policy's values, and `high` the optimum, each with a margin on every reward that turns
+    the Bellman equation into the strict inequality that is the proof.
+    """
+    model, gamma, live = sweeper.model, sweeper.gamma, sweeper.pairs >= 0
+    lows, highs = advantage_range(model, sweeper.values, gamma)
+    lows -= reward_error
+    highs += reward_error
+    least, most = float(of_pairs(lows, sweeper.pairs).min(initial=0)), float(highs.max(initial=0))
+    steps = horizon(model, gamma) if least or most else 0.0
+    even = (live * least * steps, live * most * steps) if steps < math.inf else None
+    if (most - least) * steps <= tol:
+        return even
+    margin, direct = 1e-3 * (most - least), False
+
+    def trial_of(rewards: Floats, pairs: Ints, margin: float, fixed: Floats | float = 0.0) -> Sweeper:
+        nonlocal direct
+        system = LinearSystem(model, pairs, gamma, direct)
+        quick = gamma < 1 and model.n_states > MANY_STATES
+        b = np.where(pairs >= 0, of_pairs(rewards, pairs) + margin, fixed)
+        errors, direct = system.solve(b, tol=abs(margin) / 4, quick=quick), system.direct
+        errors = np.where(pairs >= 0, np.nan_to_num(errors, posinf=0, neginf=0), fixed)
+        return Sweeper(model.with_rewards(rewards), gamma, errors, pairs)
+
+    if gamma == 1 and never_ends(model, sweeper.pairs).any():
+        return even
+    below = trial_of(lows, sweeper.pairs, -margin)
+    below.follow()
+    if not below.low > model.rounding * below.size:
+        return even
+
+    # A state that is all but sure of the greatest prize can dawdle for ages at no loss, and needs no other proof.
+    headroom = np.where(live, math.inf if reward_error else greatest_prize(model) - sweeper.values, 0)
+    pairs = np.where(headroom < tol / 4, -1, sweeper.pairs)
+    for _ in range(MAX_IMPROVEMENTS):
+        above = trial_of(highs, pairs, margin, headroom)
+        above.improve()
+        rising = (pairs >= 0) & ~(above.values - above.previous < -model.rounding * above.size)
+        if not rising.any():
+            return below.previous, np.minimum(above.previous, headroom)
+        if (above.pairs == pairs)[rising].any():
+            break
+        pairs = np.where(rising, above.pairs, pairs)
         if gamma == 1 and never_ends(model, pairs).any():
             break
-        system = LinearSystem(model, pairs, gamma, direct)
-        steps, direct = system.solve((pairs >= 0).astype(float), tol=0.01), system.direct
-        if not 0 <= steps[pairs >= 0].min() <= steps.max() < 0.1 / model.rounding:
-            break
-        if own_steps is None:
-            if not is_below(steps):
-                break
-            own_steps = float(steps.max())
-        rising = rising_pairs(steps)
-        if rising.max() < 0:
-            return slack * (own_steps + float(steps.max())) + 2 * rounding
-        if ((rising < 0) | (rising == pairs)).all():
-            break
-        pairs = np.where(rising < 0, pairs, rising)
-    return math.inf
+    return even or (below.previous, headroom)
+
+
+def greatest_prize(model: Model) -> float:
+    """An upper bound on V*, which is finite if only the pairs that can end an episode have positive rewards."""
+    paying = np.flatnonzero(model.reward > 0)
+    if not model.ends[paying].all():
+        return math.inf
+    chance_of_ending = 1 - to_matrix(model, paying).sum(axis=1) - model.rounding
+    if not (chance_of_ending > 0).all():
+        return math.inf
+    return float((model.reward[paying] / chance_of_ending).max(initial=0)) * (1 + 4 * EPSILON)

@@ -16,6 +16,15 @@ def never_ends(model: Model, pairs: Ints) -> Bools:
     return search_back(model, of_pairs(model.ends, pairs, True), followed)[1] < 0
 
 
+def advantages(model: Model, pairs: Ints, values: Floats, gamma: float) -> Floats:
+    """The policy's backup of `values`, less `values`. Summed as differences, it is exact where the values are level."""
+    prob, next_state, row_start = model.rows(pairs)
+    state = owners(row_start)
+    change = np.bincount(state, prob * (values[next_state] - values[state]), len(pairs))
+    ending = (1 - np.bincount(state, prob, len(pairs))) * of_pairs(model.ends, pairs)
+    return of_pairs(model.reward, pairs) + gamma * (change - ending * values) - (1 - gamma) * values
+
+
 class RecurrentClasses:
     """The sets of states that the policy never leaves, and roams for ever.
 

@@ -123,11 +123,11 @@ def states_that_can_end(model: Model) -> Bools:
     return can_end
 
 
-def way_out(model: Model) -> tuple[Any, Ints]:
-    """The states, nearest to an ending first, and a policy that ends every episode."""
+def way_out(model: Model) -> tuple[Any, int, Ints]:
+    """The states, nearest to an ending first; the greatest distance; and a policy that ends every episode."""
     order, distance = search_back(model, states_that_can_end(model))
     if len(order) < model.n_states:
         raise NoFiniteValue(
             int(distance.argmin()), "no policy ends the episode from there or stops its rewards, so they never add up"
         )
-    return order, head_for(model, distance)
+    return order, int(distance.max()), head_for(model, distance)

@@ -9,8 +9,8 @@ from .. import _checks
 from .._core.bellman import Sweeper
 from .._core.model import Model
 from ..mdp import MDP
-from ..mdp.policies import of_pairs, policy_rows
-from ..mdp.storage import Floats, Ints
+from ..mdp.policies import of_pairs, policy_array, policy_rows
+from ..mdp.storage import Floats, Ints, owners
 from .arguments import OVERFLOW, model_of, no_finite_value
 from .bounds import horizon
 from .chains import RecurrentClasses, never_ends
@@ -20,9 +20,11 @@ from .results import Evaluation, warn_unconverged
 TOO_LONG = "the policy's episodes are too long for float64 to count their steps; lower gamma"
 
 
-def chain_of(mdp: MDP, policy: Any) -> tuple[Model, Ints]:
+def chain_of(mdp: MDP, policy: Any) -> tuple[Any, Model, Ints]:
+    """The policy as an array, and the rows that it follows."""
     model_of(mdp)
-    return policy_rows(mdp._storage, policy)
+    policy = policy_array(mdp._storage, policy)
+    return policy, *policy_rows(mdp._storage, policy)
 
 
 def evaluate_policy(mdp: MDP, policy: Any, gamma: float) -> Evaluation:
@@ -31,7 +33,7 @@ def evaluate_policy(mdp: MDP, policy: Any, gamma: float) -> Evaluation:
     `policy` is (S,) action indices, (S, A) probabilities, or anything that `mdp.policy` takes. Its entries for terminal
     states are ignored, whatever they are. With gamma = 1, a state that goes on collecting rewards for ever is an error.
     """
-    model, pairs = chain_of(mdp, policy)
+    policy, model, pairs = chain_of(mdp, policy)
     gamma = _checks.fraction("gamma", gamma)
     if gamma == 1 and never_ends(model, pairs).any():
         recurrent = RecurrentClasses(model, pairs).states
@@ -52,8 +54,9 @@ def evaluate_policy(mdp: MDP, policy: Any, gamma: float) -> Evaluation:
     check = Sweeper(model, gamma, values, pairs)
     check.follow()
     rounding = model.rounding * check.size
-    if model is not mdp._model:  # the actions were mixed, with rounding of its own
-        largest_reward = np.abs(mdp._model.reward).max(initial=0)
+    if policy.ndim == 2:  # the actions were mixed, with rounding of its own
+        used = policy[owners(mdp._model.pair_start), mdp._model.action] != 0
+        largest_reward = np.abs(mdp._model.reward).max(where=used, initial=0)
         rounding += mdp._model.rounding * check.size + mdp.n_actions * EPSILON * (check.size + largest_reward)
     residual = max(-check.low, check.high) + rounding
     error_bound = float(residual * steps) if residual else 0.0
@@ -92,7 +95,7 @@ def visitation(mdp: MDP, policy: Any, gamma: float) -> Floats:
 
     Terminal states have 0. The visits times the policy's mean rewards sum to its value at the start.
     """
-    model, pairs = chain_of(mdp, policy)
+    policy, model, pairs = chain_of(mdp, policy)
     gamma = _checks.fraction("gamma", gamma)
     if gamma == 1 and never_ends(model, pairs).any():
         classes = RecurrentClasses(model, pairs)
@@ -104,7 +107,7 @@ def visitation(mdp: MDP, policy: Any, gamma: float) -> Floats:
 
 def stationary_distribution(mdp: MDP, policy: Any) -> Floats:
     """The long-run share of steps taken from each state, beginning at the start. An episode that ends starts again."""
-    model, pairs = chain_of(mdp, policy)
+    policy, model, pairs = chain_of(mdp, policy)
     classes, start = RecurrentClasses(model, pairs), mdp.start_probs
     reached = reached_classes(classes, start) if classes.count else classes.states
     if classes.count == 1 and len(reached):

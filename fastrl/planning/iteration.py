@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,14 @@ from ..mdp.policies import of_pairs
 from ..mdp.progress import Progress
 from ..mdp.storage import Floats, Ints
 from .arguments import OVERFLOW
-from .bounds import change_range, precise_bound, span_bound, steps_bound
-from .chains import RecurrentClasses, never_ends
+from .bounds import change_range, cost_bound, error_range, span_bound
+from .chains import RecurrentClasses, advantages, never_ends
 from .episodic import NoFiniteValue, states_that_can_end, way_out
 from .linear import EPSILON, LinearSystem
 
 DEFAULT_MAX_ITER = 10_000_000
+LONG_EPISODE, LONGEST_EPISODE = 1e7, 1e12  # steps
+MAX_ROUGH_EVALUATIONS = 200  # of policies that take longer still
 
 
 class Run:
@@ -42,22 +43,26 @@ class Run:
         self.max_iter = max_iter or DEFAULT_MAX_ITER
         self.sweeper = Sweeper(model, gamma, values, pairs)
         self.given_values, self.given_policy = values is not None, pairs is not None
-        self.iterations = self.restarts = 0
+        self.iterations = self.restarts = self.rough_evaluations = 0
         self.error_bound = self.residual = math.inf
         self.reward_error = 0.0  # how far the model's rewards may be from the true ones
         self.steps = 1 / (1 - gamma) if gamma < 1 else 1.0  # error per unit of residual, as far as is known
         self.direct = False  # whether the last policy's equations needed sparse LU
+        self.exact = True  # whether solving them again would change nothing
         self.may_gain = False  # whether some cycle may earn reward for ever
+        self.order: Any = None  # of the states, for Gauss-Seidel
+        self.depth = 0  # how many steps that order spans
         if gamma == 1:
-            self.order, self.ending_pairs = way_out(model)
+            self.order, self.depth, self.ending_pairs = way_out(model)
+            if pairs is None:
+                self.sweeper.pairs[:] = self.ending_pairs
 
     def iterate(self, method: Callable[["Run"], Iterator[int]]) -> None:
         """Run until the answer is proven, or cannot get better. Each yield gives the iterations to count."""
-        sweeper, least, sweeps, last_gain = self.sweeper, math.inf, 0, 0
-        for count in method(self):
+        sweeper, least, last_gain = self.sweeper, math.inf, 0
+        for sweeps, count in enumerate(method(self)):
             sweeper.improve()
             self.iterations += count
-            sweeps += 1
             if not sweeper.size < 1e300:
                 raise ValueError(OVERFLOW)
             low, high = change_range(sweeper)
@@ -67,6 +72,7 @@ class Run:
             # Rounding can keep the values moving for ever.
             noise = self.model.rounding * sweeper.size * (self.steps if self.gamma < 1 else 1e6)
             stalled = residual <= EPSILON * sweeper.size or (residual <= 4 * noise and sweeps > 1.25 * last_gain + 20)
+            stalled |= self.rough_evaluations > MAX_ROUGH_EVALUATIONS
             out_of_time = self.iterations >= self.max_iter
             if (stalled or out_of_time or residual * self.steps <= self.tol) and self.conclude(stalled, out_of_time):
                 return
@@ -75,42 +81,47 @@ class Run:
 
     def conclude(self, stalled: bool, out_of_time: bool) -> bool:
         """Find the error bound. Returns whether to stop, and if so leaves the answer in the sweeper."""
-        sweeper = self.sweeper
         if self.gamma == 1:
-            if self.make_policy_end():
-                if not out_of_time:  # the values are too high for a cycle to look as bad as it is
-                    self.evaluate()
-                self.error_bound = math.inf
+            return self.conclude_undiscounted(stalled, out_of_time)
+        self.error_bound, shift = span_bound(self.sweeper)
+        at_limit = stalled or self.residual * self.steps <= self.tol / 4  # more sweeps would not help
+        if self.error_bound <= self.tol or at_limit:
+            self.sweeper.shift(shift)
+            if self.error_bound > self.tol:
+                self.tighten(final=True)
+            return True
+        if out_of_time:
+            self.error_bound = span_bound(self.sweeper, shifted=False)[0]
+        return out_of_time
+
+    def conclude_undiscounted(self, stalled: bool, out_of_time: bool) -> bool:
+        self.error_bound = math.inf
+        if not self.reward_error:
+            self.error_bound = cost_bound(self.sweeper, self.tol)
+        if self.error_bound == math.inf:
+            if self.make_policy_end() and not out_of_time and self.restarts < 3:
                 self.restarts += stalled
-                return out_of_time or self.restarts > 3
-            self.error_bound = steps_bound(sweeper, self.tol, self.reward_error)
-            if self.error_bound <= self.tol or stalled or out_of_time:
-                return True
-            self.steps = max(2 * self.steps, min(self.error_bound / self.residual, 1000 * self.steps))
-            return False
-
-        self.error_bound, shift = span_bound(sweeper)
-        if self.error_bound > self.tol:
-            if stalled or self.residual * self.steps <= self.tol / 4:  # more sweeps would not help
-                self.tighten(shift)
-                return True
-            if not out_of_time:
+                self.evaluate()  # the values were too high for a cycle to look as bad as it is
                 return False
-            self.error_bound, shift = span_bound(sweeper, shifted=False)
-        sweeper.shift(shift)
-        return True
+            self.tighten(final=stalled)
+        if self.error_bound <= self.tol or stalled or out_of_time:
+            return True
+        self.steps = max(2 * self.steps, min(self.error_bound / self.residual, 30 * self.steps))
+        return False
 
-    def tighten(self, shift: float) -> None:
-        """Try the dearer proofs, when the allowance for rounding is what keeps the usual one above tol."""
-        sweeper = self.sweeper
-        if self.model.leaks:
-            self.error_bound = min(self.error_bound, steps_bound(sweeper, self.tol))
-        sweeper.shift(shift)
-        if self.error_bound > self.tol:
-            precise = Sweeper(self.model, self.gamma, sweeper.values, sweeper.pairs)
-            bound = precise_bound(precise)
-            if bound < self.error_bound:
-                self.error_bound, self.sweeper = bound, precise
+    def tighten(self, final: bool) -> None:
+        """Try the dearest proof. If the run is over, it also corrects the values."""
+        errors = error_range(self.sweeper, self.reward_error, self.tol)
+        if errors is None:
+            return
+        low, high = errors
+        if not final:
+            low, high = np.minimum(low, 0), np.maximum(high, 0)
+        bound = float((high - low).max() * (1 + 8 * EPSILON) + EPSILON * np.abs(self.sweeper.values).max())
+        if bound < self.error_bound:
+            self.error_bound = bound
+            if final:
+                self.sweeper.values[:] += np.clip(0, low, high)
 
     def make_policy_end(self) -> bool:
         """With gamma = 1, steer the states that never end towards an ending. Returns whether there were any."""
@@ -133,25 +144,34 @@ class Run:
         sweeper = self.sweeper
         if self.gamma == 1:
             self.make_policy_end()
-        rewards = of_pairs(self.model.reward, sweeper.pairs)
-        for gamma in (self.gamma, min(self.gamma, 1 - 1e-10)):  # a bad policy may take too long to end for float64
-            system = LinearSystem(self.model, sweeper.pairs, gamma, self.direct)
-            values = system.solve(rewards, guess=sweeper.values, tol=tol, quick=quick)
-            self.direct = system.direct
+        live = sweeper.pairs >= 0
+        system = LinearSystem(self.model, sweeper.pairs, self.gamma, self.direct, self.order)
+        longest = 0.0
+        if self.gamma > 1 - 1 / LONG_EPISODE and self.model.leaks:
+            steps = system.solve(live.astype(float), tol=0.1, quick=quick)
             if quick and not system.converged:
                 return system
-            if self.gamma < 1 - 1e-10 or np.abs(values).max() <= 1e14 * np.abs(rewards).max():
-                break
-        sweeper.values[:] = values
-        if self.model.leaks:
-            sweeper.values[sweeper.pairs < 0] = 0
+            longest = steps.max() if steps.min() > -1 else math.inf
+        self.exact = longest < LONG_EPISODE
+        if self.exact:
+            values = system.solve(
+                of_pairs(self.model.reward, sweeper.pairs), guess=sweeper.values, tol=tol, quick=quick
+            )
+        else:  # every step would add its rounding to the values, so solve for a small correction instead
+            if not longest < LONGEST_EPISODE:  # even that is mostly rounding: look only so far ahead
+                system = LinearSystem(self.model, sweeper.pairs, 1 - 1 / LONGEST_EPISODE, system.direct, self.order)
+                self.rough_evaluations += 1
+            values = sweeper.values + system.solve(advantages(self.model, sweeper.pairs, sweeper.values, self.gamma))
+        self.direct = system.direct
+        if system.converged or not quick:
+            np.copyto(sweeper.values, values, where=live)
         return system
 
-    @cached_property
-    def order(self) -> Any:
-        """The states, nearest first to where value comes from: the endings, and the best states so far."""
-        values = self.sweeper.values
-        live = self.sweeper.pairs >= 0
-        sources = states_that_can_end(self.model) | (values >= values.max(where=live, initial=-np.inf))
-        order, distance = search_back(self.model, sources)
-        return np.concatenate([order, np.flatnonzero(distance < 0).astype(np.int32)])
+    def find_order(self) -> None:
+        """Order the states by their distance from where value comes from: the endings, and the best states so far."""
+        if self.order is None:
+            values, live = self.sweeper.values, self.sweeper.pairs >= 0
+            sources = states_that_can_end(self.model) | (values >= values.max(where=live, initial=-np.inf))
+            order, distance = search_back(self.model, sources)
+            self.depth = int(distance.max())
+            self.order = np.concatenate([order, np.flatnonzero(distance < 0).astype(np.int32)])

@@ -20,6 +20,7 @@ from ..mdp.storage import Floats, Ints
 EPSILON = float(np.finfo(float).eps)
 FIRST_ROUND = 25  # Krylov iterations, which are enough for a chain that mixes fast
 MAX_ROUNDS = 10  # each twice as long as the one before
+MANY_STATES = 250_000  # above this, the memory of a Krylov solve is not spent lightly
 MAX_SEPARATOR = 6000  # states; sparse LU makes a dense block of this side
 
 
@@ -28,12 +29,16 @@ class LinearSystem:
 
     A narrow band is factored at once. Otherwise Krylov iteration runs until it succeeds or has cost as much as sparse
     LU would. So a chain that mixes fast meets no fill-in, and one that mixes slowly does not crawl. `direct` skips the
-    iteration, for a caller who has seen a like system need LU. `cost` counts the work so far, in entries swept.
+    iteration, for a caller who has seen a like system need LU. `band_order` is another order of
+    the states in which to look for a band. `cost` counts the work so far, in entries swept.
     """
 
-    def __init__(self, model: Model, pairs: Ints, gamma: float, direct: bool = False) -> None:
+    def __init__(self, model: Model, pairs: Ints, gamma: float, direct: bool = False, band_order: Any = None) -> None:
         self.model, self.pairs, self.gamma, self.direct = model, pairs, gamma, direct
-        self.band = Band.factor(model, pairs, gamma, 600 * model.policy_cost + 1e6)
+        max_cost = 600 * model.policy_cost + 1e6
+        self.band = Band.factor(model, pairs, gamma, max_cost)
+        if not self.band and band_order is not None:
+            self.band = Band.factor(model, pairs, gamma, max_cost, band_order)
         self.cost = self.band.cost / 4 if self.band else 0.0
         self.converged = True
 

@@ -1,4 +1,4 @@
-"""The algorithms. Each is a generator that `Run.iterate` drives: a yield is one Bellman sweep, and says what to count."""
+"""The algorithms. Each is a generator that `Run.iterate` drives: each yield asks for one Bellman sweep."""
 
 import math
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from .._core.linear import Band
 from ..mdp.policies import of_pairs
 from .bounds import change_range
 from .iteration import Run
+from .linear import MANY_STATES, LinearSystem
 
 
 def value_iteration(run: Run) -> Iterator[int]:
@@ -18,8 +19,7 @@ def value_iteration(run: Run) -> Iterator[int]:
 def modified_policy_iteration(run: Run, evaluation_sweeps: int) -> Iterator[int]:
     sweeper = run.sweeper
     if run.given_policy:
-        for _ in range(evaluation_sweeps):
-            sweeper.follow()
+        sweeper.follow(evaluation_sweeps)
     # Values that are far too high fall only by a cycle's cost each sweep. Once news of the endings has had time to
     # reach every state, a greedy policy that still cycles shows that, and any policy that ends gives better values.
     patience = 2 * run.model.n_states + 1000 if run.gamma == 1 else math.inf
@@ -29,96 +29,129 @@ def modified_policy_iteration(run: Run, evaluation_sweeps: int) -> Iterator[int]
             patience *= 2
             if run.make_policy_end():
                 run.evaluate()
-        for _ in range(evaluation_sweeps):
-            sweeper.follow()
+        sweeper.follow(evaluation_sweeps)
 
 
 def policy_iteration(run: Run) -> Iterator[int]:
     sweeper = run.sweeper
     if not run.given_policy:
         yield 0
-        if not run.given_values:  # a start that knows where the rewards are saves an improvement for each step to them
+        if not run.given_values and run.gamma == 1:
+            sweeper.pairs[:] = run.ending_pairs
+        elif (
+            not run.given_values
+        ):  # a start that knows where the rewards are saves an improvement for each step to them
             start_below(run)
             gauss_seidel(run, 2)
+    corrections = 0
     while True:
         run.evaluate()
         held = sweeper.pairs.copy()
         yield 0
         if run.gamma == 1:
             run.make_policy_end()
-        if np.array_equal(held, sweeper.pairs):
+        if not np.array_equal(held, sweeper.pairs):
+            run.iterations += 1
+        elif run.exact or corrections == 5:
             return
-        run.iterations += 1
+        else:
+            corrections += 1
 
 
 def adaptive(run: Run) -> Iterator[int]:
-    """Evaluate each greedy policy in the cheapest way that works, and turn to Gauss-Seidel if improvement crawls."""
-    sweeper, model = run.sweeper, run.model
+    """Three stages, each taken up only when the one before is seen to be slow on this model."""
     yield 1
     if run.gamma < 1:
-        switched = math.inf
-        while evaluate_cheaply(run):
-            yield 1
-            if run.iterations > 5 and sweeper.switched > 0.7 * switched:
-                break
-            switched = sweeper.switched
-
-    start_below(run)
-    # What sparse LU costs on a grid. Until Gauss-Seidel has spent that much, hard systems are left alone.
-    allowance = 6 * math.sqrt(model.n_states) * model.policy_cost / model.sweep_cost
-    sweeps, spent, easy = 2, 0.0, True
-    while True:
-        if gauss_seidel(run, sweeps):
-            yield 1
-            spent += sweeps
-            if spent < allowance:
-                continue
-        spent += sweeps
-        if easy or spent >= allowance:
-            system = run.evaluate(quick=spent < allowance, tol=run.tol / run.steps / 8 if run.gamma < 1 else 0)
-            easy = system.converged
-            sweeps = max(2, int(system.cost / model.sweep_cost / 2)) if easy else int(allowance) + 2
-            if not easy:
-                continue
-        yield 1
+        yield from cheap_evaluations(run)
+    elif not run.given_values:  # greed for the first reward may take ages to end an episode
+        run.sweeper.pairs[:] = run.ending_pairs
+    yield from quick_exact_evaluations(run)
+    yield from exact_evaluations(run, quick=False)
 
 
-def evaluate_cheaply(run: Run) -> bool:
-    """Bring the values near to the policy's, by a narrow band or a few sweeps. Returns whether that worked."""
+def cheap_evaluations(run: Run) -> Iterator[int]:
+    """Policy iteration while a policy is a narrow band, and otherwise its modified form while the chain mixes fast."""
     sweeper, model = run.sweeper, run.model
-    band = Band.factor(model, sweeper.pairs, run.gamma, 20 * model.policy_cost + 4 * model.sweep_cost + 1e5)
-    if band:
-        sweeper.values[:] = band.solve(of_pairs(model.reward, sweeper.pairs))
-        return True
-    # While many states still switch, an exact evaluation would be wasted.
-    start = run.residual
-    goal = max(start * min(0.03, (sweeper.switched / model.n_states) ** 2), run.tol / run.steps / 4)
-    budget = 8 + 2 * model.sweep_cost // model.policy_cost
     while True:
-        for _ in range(budget):
-            sweeper.follow()
-            low, high = change_range(sweeper)
-            if high - low <= max(goal, model.rounding * sweeper.size):
-                return True
-        if not high - low < start / 2:
-            return False
-        start = high - low
-        run.progress.update(run.iterations, residual=start)
+        band = Band.factor(model, sweeper.pairs, run.gamma, 20 * model.policy_cost + 4 * model.sweep_cost + 1e5)
+        if band:
+            sweeper.values[:] = band.solve(of_pairs(model.reward, sweeper.pairs))
+        mixes_fast = not band and follow_policy(run)
+        yield 1
+        # Early policies often mix worse than the best one, so they get some patience.
+        if not mixes_fast and (run.iterations > 16 or not (band or sweeper.switched > model.n_states / 100)):
+            return
+
+
+def follow_policy(run: Run) -> bool:
+    """Sweep under the policy for as long as that pays. Returns whether a few hundred sweeps would evaluate it fully."""
+    sweeper, model = run.sweeper, run.model
+    final = max(run.tol / run.steps / 3, model.rounding * sweeper.size)
+    share = sweeper.switched / model.n_states  # while many states still switch, precision would be wasted
+    span, goal = run.residual, max(run.residual * min(0.1, 3 * share**2), final)
+    budget = 20 + model.sweep_cost // model.policy_cost
+    sweeps = 3
+    while True:
+        sweeper.follow(sweeps)
+        budget -= sweeps
+        low, high = change_range(sweeper)
+        span, before = high - low, span
+        if span <= goal:
+            return True
+        rate = math.log(before / span) / sweeps if 0 < span < before else 1e-9
+        mixes_fast = math.log(span / final) < 400 * rate
+        if budget <= 0 and not (mixes_fast and share < 0.001):
+            return mixes_fast
+        sweeps = min(math.ceil(math.log(span / goal) / rate), max(budget, 10), 4 * sweeps)
+        run.progress.update(run.iterations, residual=span)
+
+
+def quick_exact_evaluations(run: Run) -> Iterator[int]:
+    """Solve each policy's equations if that is easy. If not, try Gauss-Seidel, until it has cost as much as LU would."""
+    model = run.model
+    if model.n_states > MANY_STATES:
+        run.find_order()
+    if model.n_states <= MANY_STATES or run.depth < 100:  # Krylov iteration is slow on a deep graph
+        yield from exact_evaluations(run, quick=True)
+        run.find_order()
+    if LinearSystem(model, run.sweeper.pairs, run.gamma, band_order=run.order).band:
+        return
+    start_below(run)
+    allowance = int(8 * math.sqrt(model.n_states) * model.policy_cost / model.sweep_cost) + 2  # as for LU on a grid
+    for _ in range(allowance):
+        if gauss_seidel(run, 1):
+            yield 1
+
+
+def exact_evaluations(run: Run, quick: bool) -> Iterator[int]:
+    """Policy iteration. An improvement may reach only one step further, so Gauss-Seidel joins in as long as it helps."""
+    sweeper, due, gap = run.sweeper, 4, 1
+    while True:
+        system = run.evaluate(quick, tol=run.tol / run.steps / 8 if run.gamma < 1 else 0)
+        if quick and not system.converged:
+            return
+        sweeps = max(1, int(system.cost / run.model.sweep_cost / 4))
+        del system  # and its memory
+        yield 1
+        due -= 1
+        if due <= 0:
+            improved, held = sweeper.switched, sweeper.pairs.copy()
+            gauss_seidel(run, sweeps)
+            due = gap = 1 if np.count_nonzero(sweeper.pairs != held) > 3 * improved else 2 * gap
 
 
 def start_below(run: Run) -> None:
     """Lower the values to beneath V*. Rising from there, a state takes good news at once and ignores stale values."""
-    sweeper = run.sweeper
-    low = min(change_range(sweeper)[0], 0.0)
-    run.order  # noqa: B018 (found while the values still tell the states apart)
-    sweeper.shift(low * (run.gamma * run.steps if run.gamma < 1 else 4 * run.model.n_states))
+    low = min(run.sweeper.low, 0.0)
+    run.sweeper.shift(low * (run.gamma * run.steps if run.gamma < 1 else 4 * run.model.n_states))
 
 
 def gauss_seidel(run: Run, sweeps: int) -> bool:
     """Sweep in place, up to so many times. Returns whether the values have settled."""
     sweeper = run.sweeper
-    for sweep in range(sweeps):
-        sweeper.gauss_seidel(run.order, sweep % 2 == 1)
+    run.find_order()
+    for _ in range(sweeps):
+        sweeper.gauss_seidel(run.order)
         change = max(-sweeper.low, sweeper.high)
         if change <= max(run.tol / run.steps / 2, run.model.rounding * sweeper.size):
             return True

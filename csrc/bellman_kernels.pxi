@@ -1,0 +1,248 @@
+# The inner loops of bellman.pyx, which includes this file.
+
+cdef enum:
+    CACHED_STATES = 2_000_000  # with more, a value is likely to come from main memory
+
+
+cdef inline double gather(const double* p, const int32_t* to, int64_t n, const double* values) noexcept nogil:
+    """The sum of p[k] * values[to[k]], in groups that do not wait for each other."""
+    cdef double total = -0.0  # which the compiler need not add
+    while n >= 4:
+        total += (p[0] * values[to[0]] + p[1] * values[to[1]]) + (p[2] * values[to[2]] + p[3] * values[to[3]])
+        p, to, n = p + 4, to + 4, n - 4
+    if n & 2:
+        total += p[0] * values[to[0]] + p[1] * values[to[1]]
+        p, to = p + 2, to + 2
+    if n & 1:
+        total += p[0] * values[to[0]]
+    return total
+
+
+cdef inline double expected(const Arrays* m, int64_t pair, const double* values) noexcept nogil:
+    """The mean value of the next state, where an ending is worth 0."""
+    cdef int64_t k = m.row_start[pair], n = m.row_start[pair + 1] - k
+    return dot(m.prob + k, values + m.column[pair], n) if m.runs else gather(m.prob + k, m.column + k, n, values)
+
+
+cdef inline void prefetch_row(const Arrays* m, int64_t pair) noexcept nogil:
+    cdef int64_t k = m.row_start[pair], last = m.row_start[pair + 1] - 1
+    prefetch(m.prob + k)
+    prefetch(m.prob + last)
+    prefetch(m.column + (pair if m.runs else k))
+    prefetch(m.column + (pair if m.runs else last))
+    prefetch(m.reward + pair)
+
+
+cdef inline void prefetch_state(const Arrays* m, int64_t s) noexcept nogil:
+    cdef int64_t pair = m.pair_start[s], k = m.row_start[pair]
+    prefetch(m.reward + pair)
+    prefetch(m.prob + k)
+    prefetch(m.prob + k + 8)
+    prefetch(m.column + (pair if m.runs else k))
+
+
+cdef inline void prefetch_values(const Arrays* m, int64_t begin, int64_t end, const double* values) noexcept nogil:
+    cdef int64_t k
+    for k in range(begin, min(end, m.row_start[m.pair_start[m.n_states]])):
+        prefetch(values + m.column[k])
+
+
+cdef inline double best_pair(
+    const Arrays* m, int64_t s, const double* values, double gamma, int64_t* best_choice, bint in_order
+) noexcept nogil:
+    """The greatest Q-value of a live state, and the first pair that has it."""
+    cdef int64_t pair, choice = m.pair_start[s]
+    cdef double q, best = -INFINITY
+    if in_order and m.n_states > CACHED_STATES and not m.runs:
+        prefetch_values(m, m.row_start[choice] + 64, m.row_start[m.pair_start[s + 1]] + 64, values)
+    for pair in range(m.pair_start[s], m.pair_start[s + 1]):
+        if in_order:  # among the scattered reads of values, the processor falls behind on these streams
+            prefetch(m.prob + m.row_start[pair] + 384)
+            prefetch(m.prob + m.row_start[pair] + 392)
+            prefetch(m.column + (pair if m.runs else m.row_start[pair]) + 384)
+        q = m.reward[pair] + gamma * expected(m, pair, values)
+        choice += (pair - choice) & -<int64_t>(q > best)  # as a branch, this would often be mispredicted
+        best = max(best, q)
+    best_choice[0] = choice
+    return best
+
+
+# A sweep is a kernel, run over blocks of states. No state's result depends on another's, so threads change no bit.
+
+cdef struct Change:  # over the states that are not terminal
+    double low, high  # the range of new value - old value
+    double size  # the largest magnitude of either
+    int64_t switched  # how many states changed their pair
+
+
+cdef struct Slots:  # a copy of each state's current row, padded to one width, for sweeps that read memory in order
+    int64_t width
+    int64_t* pair
+    double* reward
+    double* prob
+    int32_t* column
+
+
+cdef struct Sweep:
+    Arrays model
+    const double* values
+    double gamma
+    double* new_values
+    int64_t* policy
+    double* ceilings  # see Sweeper
+    double rise
+    Slots slots
+
+
+ctypedef void (*Kernel)(const Sweep* sweep, int64_t begin, int64_t end, Change* change) noexcept nogil
+
+cdef Change NO_CHANGE = Change(INFINITY, -INFINITY, 0, 0)
+cdef Slots NO_SLOTS = Slots(0, NULL, NULL, NULL, NULL)
+cdef double TIE = 2 * DBL_EPSILON  # a state keeps its pair unless another is better by this share
+
+
+cdef inline void record(Change* change, double old, double new) noexcept nogil:
+    change.low, change.high = min(change.low, new - old), max(change.high, new - old)
+    change.size = max(change.size, max(fabs(old), fabs(new)))
+
+
+cdef void backup_states(const Sweep* sweep, int64_t begin, int64_t end, Change* unused) noexcept nogil:
+    """The public sweep, which gives actions."""
+    cdef Sweep w = sweep[0]
+    cdef int64_t s, pair
+    for s in range(begin, end):
+        if w.model.pair_start[s] == w.model.pair_start[s + 1]:
+            w.new_values[s], w.policy[s] = 0, 0
+        else:
+            w.new_values[s] = best_pair(&w.model, s, w.values, w.gamma, &pair, True)
+            w.policy[s] = w.model.action[pair]
+
+
+cdef void improve_states(const Sweep* sweep, int64_t begin, int64_t end, Change* result) noexcept nogil:
+    """The same, but it updates pairs, and keeps the one it has in a tie."""
+    cdef Sweep w = sweep[0]
+    cdef Change change = result[0]
+    cdef int64_t s, pair, held
+    cdef double best
+    for s in range(begin, end):
+        held = w.policy[s]
+        if held < 0:
+            continue
+        best = w.new_values[s] = best_pair(&w.model, s, w.values, w.gamma, &pair, True)
+        record(&change, w.values[s], best)
+        if pair != held and best - TIE * fabs(best) > w.model.reward[held] + w.gamma * expected(&w.model, held, w.values):
+            w.policy[s] = pair
+            change.switched += 1
+    result[0] = change
+
+
+cdef void improve_hopeful(const Sweep* sweep, int64_t begin, int64_t end, Change* result) noexcept nogil:
+    """The same again, but it skips each pair whose ceiling is below the best Q-value so far."""
+    cdef Sweep w = sweep[0]
+    cdef Change change = result[0]
+    cdef int64_t s, pair, held, choice
+    cdef double best, q, held_q
+    for s in range(begin, end):
+        if s + 8 < end and w.policy[s + 8] >= 0 and w.policy[s + 4] >= 0:
+            prefetch(w.model.row_start + w.policy[s + 8])
+            prefetch_row(&w.model, w.policy[s + 4])
+        choice = held = w.policy[s]
+        if held < 0:
+            continue
+        best = held_q = w.model.reward[held] + w.gamma * expected(&w.model, held, w.values)
+        w.ceilings[held] = held_q - w.rise
+        for pair in range(w.model.pair_start[s], w.model.pair_start[s + 1]):
+            if w.ceilings[pair] + w.rise >= best and pair != held:
+                q = w.model.reward[pair] + w.gamma * expected(&w.model, pair, w.values)
+                w.ceilings[pair] = q - w.rise
+                if q > best:
+                    best, choice = q, pair
+        w.new_values[s] = best
+        record(&change, w.values[s], best)
+        if best - TIE * fabs(best) > held_q:
+            w.policy[s] = choice
+            change.switched += 1
+    result[0] = change
+
+
+cdef void improve_from_zero(const Sweep* sweep, int64_t begin, int64_t end, Change* change) noexcept nogil:
+    """The same where all values are 0, which reads no transitions."""
+    cdef Sweep w = sweep[0]
+    cdef int64_t s, pair, choice
+    cdef double best
+    for s in range(begin, end):
+        choice = w.policy[s]
+        if choice < 0:
+            continue
+        best = w.model.reward[choice]
+        for pair in range(w.model.pair_start[s], w.model.pair_start[s + 1]):
+            choice += (pair - choice) & -<int64_t>(w.model.reward[pair] > best)
+            best = max(best, w.model.reward[pair])
+        change.switched += choice != w.policy[s]
+        w.new_values[s], w.policy[s] = best, choice
+        record(change, 0, best)
+
+
+cdef void follow_states(const Sweep* sweep, int64_t begin, int64_t end, Change* result) noexcept nogil:
+    """A backup under the policy as it is. Its rows lie far apart, so they are fetched ahead of time."""
+    cdef Sweep w = sweep[0]
+    cdef Change change = result[0]
+    cdef int64_t s, pair
+    for s in range(begin, end):
+        if s + 32 < end and w.policy[s + 16] >= 0:
+            prefetch(w.model.row_start + w.policy[s + 32])
+            prefetch_row(&w.model, w.policy[s + 16])
+            pair = w.policy[s + 8]
+            if pair >= 0 and w.model.n_states > CACHED_STATES and not w.model.runs:
+                prefetch_values(&w.model, w.model.row_start[pair], w.model.row_start[pair + 1], w.values)
+        pair = w.policy[s]
+        if pair >= 0:
+            w.new_values[s] = w.model.reward[pair] + w.gamma * expected(&w.model, pair, w.values)
+            record(&change, w.values[s], w.new_values[s])
+    result[0] = change
+
+
+cdef void fill_slots(const Sweep* sweep, int64_t begin, int64_t end, Change* unused) noexcept nogil:
+    cdef Arrays m = sweep.model
+    cdef Slots slots = sweep.slots
+    cdef const int64_t* policy = sweep.policy
+    cdef int64_t s, j, k, length
+    for s in range(begin, end):
+        if s + 32 < end:
+            if policy[s + 32] != slots.pair[s + 32]:
+                prefetch(m.row_start + policy[s + 32])
+            if policy[s + 16] != slots.pair[s + 16]:
+                prefetch_row(&m, policy[s + 16])
+        if policy[s] != slots.pair[s]:
+            slots.pair[s], slots.reward[s] = policy[s], m.reward[policy[s]]
+            k = m.row_start[policy[s]]
+            length = m.row_start[policy[s] + 1] - k
+            for j in range(slots.width):
+                slots.prob[s * slots.width + j] = m.prob[k + j] if j < length else 0
+                slots.column[s * slots.width + j] = m.column[k + j] if j < length else s
+
+
+cdef inline void follow_width(const Sweep* sweep, int64_t begin, int64_t end, int64_t width) noexcept nogil:
+    cdef Sweep w = sweep[0]
+    cdef int64_t s
+    for s in range(begin, end):
+        if width > 2:
+            prefetch(w.slots.prob + s * width + 384)
+            prefetch(w.slots.column + s * width + 384)
+        w.new_values[s] = w.slots.reward[s] + w.gamma * gather(
+            w.slots.prob + s * width, w.slots.column + s * width, width, w.values
+        )
+
+
+cdef void follow_slots(const Sweep* sweep, int64_t begin, int64_t end, Change* unused) noexcept nogil:
+    cdef int64_t width = sweep.slots.width
+    if width == 1:  # a constant width unrolls
+        follow_width(sweep, begin, end, 1)
+    elif width == 2:
+        follow_width(sweep, begin, end, 2)
+    elif width == 3:
+        follow_width(sweep, begin, end, 3)
+    elif width == 4:
+        follow_width(sweep, begin, end, 4)
+    else:
+        follow_width(sweep, begin, end, width)

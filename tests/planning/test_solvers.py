@@ -1,0 +1,225 @@
+"""The planners on larger models, at their limits, and inside someone else's program."""
+
+import multiprocessing
+import runpy
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import textbook
+from gymnasium.envs.toy_text.frozen_lake import generate_random_map
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastrl as rl
+from fastrl import MDP
+
+pytestmark = pytest.mark.filterwarnings("error")
+ROOT = Path(__file__).parents[2]
+problems = runpy.run_path(ROOT / "bench/baselines/mdp_problems.py")
+
+
+def corridor(n, slip):
+    """Left or right along a line."""
+    left, right = np.maximum(np.arange(n) - 1, 0), np.minimum(np.arange(n) + 1, n - 1)
+    return problems["from_successors"](np.array([[left, right], [right, left]]).transpose(2, 0, 1), [1 - slip, slip])
+
+
+@pytest.mark.parametrize("solver", [rl.solve, rl.policy_iteration])
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize(
+    ("name", "sizes", "gamma"),
+    [
+        ("random_sparse", (20_000, 3, 5), 0.99),
+        ("random_sparse", (3000, 3, 1), 0.99),
+        ("random_sparse", (50, 400, 4), 0.9),
+        ("slippery_grid", (70,), 0.999),
+        ("inventory", (200, 30), 0.995),
+        ("queue", (3000,), 0.999),
+        ("tandem_queues", (50,), 0.99),
+        ("savings", (60,), 0.98),
+        ("pendulum", (40,), 0.99),
+    ],
+)
+def test_models_of_many_kinds_satisfy_the_bellman_equation(solver, shuffle, name, sizes, gamma):
+    P, R = problems[name](*sizes)
+    P, R = problems["shuffled"](P, R) if shuffle else (P, R)
+    mdp = MDP.from_arrays(P, R)
+    best = solver(mdp, gamma)
+    earned = rl.evaluate_policy(mdp, best.policy, gamma).values
+    q = R + gamma * (P @ earned).reshape(R.shape)
+    assert_allclose(q[np.arange(len(R)), best.policy], earned, rtol=1e-12, atol=1e-10)
+    assert (q.max(axis=1) - earned).max() <= best.error_bound + 1e-10
+    assert np.abs(best.values - earned).max() <= best.error_bound + 1e-8 < 1.01e-6
+    assert best.iterations < 100
+
+
+@pytest.mark.parametrize("solver", [rl.solve, rl.policy_iteration])
+def test_a_long_chain_does_not_crawl(solver):
+    n = 20_000
+    best = solver(MDP.from_arrays(corridor(n, 0), np.arange(n) == n - 1), 0.9999)
+    assert_allclose(best.values, 0.9999 ** np.arange(n)[::-1] / (1 - 0.9999), rtol=0, atol=1e-6)
+    assert best.iterations < 50
+    best = solver(MDP.from_arrays(corridor(n, 0.2), -np.ones(n), terminal=[n - 1]), 1)
+    assert best.values[0] == pytest.approx(-(n - 1) / 0.6 + 5 / 9, abs=1e-5) and best.iterations < 50
+
+
+def test_a_start_policy_that_takes_ages_to_end():
+    n = 300
+    mdp = MDP.from_arrays(corridor(n, 0.2), -np.ones(n), terminal=[n - 1])
+    best = rl.policy_iteration(mdp, 1, initial_policy=np.zeros(n, int))
+    assert best.values[0] == pytest.approx(-(n - 1) / 0.6 + 5 / 9, abs=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::fastrl.ConvergenceWarning")
+@pytest.mark.parametrize("seed", range(8))
+def test_lakes_on_which_a_policy_can_dawdle_for_ages(seed):
+    mdp = MDP.from_gymnasium(gym.make("FrozenLake-v1", desc=generate_random_map(32, 0.9, seed)))
+    best, impatient = rl.solve(mdp, 1), rl.solve(mdp, 1 - 1e-7)
+    assert (impatient.values - 1e-6 <= best.values).all() and best.values.max() < 1 + 1e-6 and best.iterations < 500
+
+
+def test_named_solvers_count_their_own_steps():
+    mdp = MDP.from_arrays([[[1, 0]], [[0, 1]]], [0, 1])
+    with pytest.warns(rl.ConvergenceWarning, match="max_iter=3") as caught:
+        best = rl.value_iteration(mdp, 0.999, max_iter=3)
+    assert caught[0].filename == __file__
+    assert (best.converged, best.iterations, best.values[1]) == (False, 3, pytest.approx(1 + 0.999 + 0.999**2))
+    assert 1000 - best.values[1] <= best.error_bound < 1000
+    with pytest.warns(rl.ConvergenceWarning):
+        best = rl.modified_policy_iteration(mdp, 0.5, max_iter=2, evaluation_sweeps=3)
+    assert best.values[1] == 2 - 0.5**4
+
+
+def test_high_discounts():
+    shop = MDP.from_arrays(*problems["inventory"](100, 30))
+    assert rl.solve(shop, 0.9999, tol=2e-6).converged
+    assert rl.solve(textbook.small_grid(), 1 - 1e-15).values.min() == pytest.approx(-3)
+    with pytest.warns(rl.ConvergenceWarning, match="float64"):
+        assert not rl.solve(shop, 1 - 1e-12).converged
+    with pytest.raises(ValueError, match="too large for float64"):
+        rl.solve(MDP.from_arrays([[[1]]], [1e308]), 0.9)
+
+
+@pytest.mark.parametrize("solver", [rl.solve, rl.value_iteration, rl.policy_iteration, rl.modified_policy_iteration])
+@pytest.mark.parametrize("gamma", [0.9, 1])
+def test_only_terminal_states(solver, gamma):
+    mdp = MDP.from_arrays([[[1]]], [5], terminal=[0])
+    assert solver(mdp, gamma).values == rl.evaluate_policy(mdp, [99], gamma).values == 0
+
+
+def test_backward_induction():
+    mdp = MDP.from_transitions([0, 0], ["wait", "sell"], [0, None], [1, 1], [1, 2.5], [False, True])
+    plan = rl.backward_induction(mdp, 3)
+    assert plan.values[:, 0].tolist() == [4.5, 3.5, 2.5, 0] and plan.q.shape == (3, 1, 2)
+    assert [plan.action(0, t) for t in range(3)] == ["wait", "wait", "sell"]
+    assert rl.backward_induction(mdp, 1, 0.5, terminal_values=[10]).table() == [(0, "wait", 6)]
+    assert rl.backward_induction(mdp, 0).policy.shape == (0, 1)
+
+
+@pytest.mark.parametrize("size", [10, 1500])
+def test_visitation_and_chain_match_dense_algebra(size):
+    P, R = problems["random_sparse"](size, 3, 4)
+    mdp = MDP.from_arrays(P, R, start=1, terminal=range(0, size, 7))
+    policy = np.random.default_rng(0).dirichlet(np.ones(3), size)
+    policy[mdp.terminal] = np.nan
+    chain, rewards = mdp.chain(policy)
+    live = ~mdp.terminal
+    expected = np.einsum("sa,sat->st", np.nan_to_num(policy), P.toarray().reshape(size, 3, size)) * live
+    assert_allclose(chain.toarray(), expected, atol=1e-15)
+    for gamma in (0.9, 1):
+        visits = rl.visitation(mdp, policy, gamma)
+        assert_allclose(visits - gamma * visits @ expected, mdp.start_probs, atol=1e-12)
+        assert visits @ rewards == pytest.approx(rl.evaluate_policy(mdp, policy, gamma).values[1])
+    assert_allclose(rl.stationary_distribution(mdp, policy), visits / visits.sum())
+
+
+def test_periodic_and_multichain():
+    # From state 0, the chain enters the cycle 1, 2 with probability 1/4, and otherwise stays in state 3.
+    P = np.array([[0, 0.25, 0, 0.75], [0, 0, 1, 0], [0, 1, 0, 0], [0, 0, 0, 1]])[:, None]
+    mdp, stay = MDP.from_arrays(P, [0, 0, 2, 1], start=0), [0] * 4
+    assert_allclose(rl.stationary_distribution(mdp, stay), [0, 1 / 8, 1 / 8, 3 / 4])
+    best = rl.solve_average_reward(mdp)
+    assert_allclose([best.gain, *best.values], [1, -1.125, -0.5, 0.5, 0], atol=1e-12)
+    with pytest.raises(ValueError, match="1 from state 1 and 5 from state 3"):
+        rl.solve_average_reward(MDP.from_arrays(P, [0, 0, 2, 5]))
+    with pytest.raises(ValueError, match="visits to state 1 are unbounded"):
+        rl.visitation(mdp, stay, 1)
+
+
+def test_stationary_distribution_whose_first_state_is_all_but_never_seen():
+    shares = rl.stationary_distribution(MDP.from_arrays(corridor(2000, 0.2), np.zeros(2000)), np.ones(2000, int))
+    assert_allclose(shares[::-1][:20], 0.75 * 0.25 ** np.arange(20))
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda m: rl.solve(m, 1.1), ValueError, "gamma"),
+        (lambda m: rl.solve(m, 0.9, tol=0), ValueError, "tol"),
+        (lambda m: rl.solve("FrozenLake-v1", 0.9), TypeError, "expected an MDP"),
+        (lambda m: rl.solve(m, 0.9, initial_values=[0, np.nan, 0]), ValueError, "nan in state 1"),
+        (lambda m: rl.bellman_backup(m, [0, 0], 0.9), ValueError, "shape"),
+        (lambda m: rl.evaluate_policy(m, [0, 2, 0], 0.9), IndexError, "action 2 in state 1"),
+        (lambda m: rl.evaluate_policy(m, [0, -1, 0], 0.9), IndexError, "action -1 in state 1"),
+        (lambda m: rl.evaluate_policy(m, [0, 0.5, 0], 0.9), ValueError, "whole numbers"),
+        (lambda m: rl.evaluate_policy(m, np.full((3, 2), 0.4), 0.9), ValueError, "state 0 sum to 0.8"),
+        (lambda m: rl.evaluate_policy(m, [[2, -1]] * 3, 0.9), ValueError, "probability -1"),
+        (lambda m: rl.backward_induction(m, 10**12), ValueError, "horizon"),
+    ],
+)
+def test_bad_arguments(call, error, message):
+    with pytest.raises(error, match=message):
+        call(textbook.forest())
+
+
+def large_solution(_=None):
+    mdp = MDP.from_arrays(*problems["random_sparse"](20_000, 4, 6))
+    best = rl.solve(mdp, 0.95)
+    return np.concatenate([best.values, best.policy, rl.evaluate_policy(mdp, best.policy, 0.95).values])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # for forking a process that has threads
+def test_threads_and_forks_change_no_bit(monkeypatch):
+    monkeypatch.setenv("FASTRL_NUM_THREADS", "1")
+    serial = large_solution()
+    monkeypatch.setenv("FASTRL_NUM_THREADS", "3")
+    with ThreadPoolExecutor(2) as threads:
+        assert_array_equal(list(threads.map(large_solution, range(2))), [serial] * 2)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_array_equal(pool.apply_async(large_solution).get(60), serial)
+
+
+@pytest.mark.parametrize(
+    ("job", "shown"),
+    [
+        (lambda: rl.value_iteration(MDP.from_arrays(sp.eye_array(9999), np.arange(9999)), 1 - 1e-9), "solving"),
+        (lambda: MDP.from_function(lambda s, a: [(1, s + 1, 0)], actions=range(99), start=0), "building"),
+    ],
+)
+def test_long_jobs_show_progress_and_stop_on_ctrl_c(job, shown, monkeypatch, capsys):
+    monkeypatch.setattr("fastrl.mdp.progress.DELAY", 0.01)
+    previous, began = signal.signal(signal.SIGALRM, signal.default_int_handler), time.monotonic()
+    signal.setitimer(signal.ITIMER_REAL, 0.5)
+    with pytest.raises(KeyboardInterrupt):
+        job()
+    signal.signal(signal.SIGALRM, previous)
+    assert time.monotonic() - began < 5 and shown in capsys.readouterr().err
+
+
+def test_the_inventory_example_runs_without_numba():
+    script = (
+        "import runpy, sys, fastrl as rl; example = runpy.run_path('examples/inventory.py'); "
+        "assert example['best'].converged and example['forever'].converged; "
+        "rl.solve(rl.envs.maze('S.G'), 1); rl.solve(rl.MDP.from_gymnasium('FrozenLake-v1'), 1); "
+        "assert 'numba' not in sys.modules"
+    )
+    result = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "items or fewer, order up to" in result.stdout
