@@ -1,0 +1,278 @@
+"""State that Python and compiled code share: a block of 64-bit words that is passed as one pointer.
+
+Against a named tuple or a `structref` this compiles faster, costs nothing to pass and counts no references.
+"""
+
+import hashlib
+import inspect
+import math
+import typing
+from typing import Any, ClassVar
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.imputils import lower_cast, lower_getattr_generic, lower_setattr_generic
+from numba.core.typeconv import Conversion
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.extending import NativeValue, models, register_model, unbox
+from numba.np.arrayobj import populate_array
+from numba.np.numpy_support import as_dtype
+
+from .._core.runtime import address_of, bind
+from .annotations import FunctionAddress, numba_type
+
+WORD = ir.IntType(64)
+CACHE_LINE = 64
+
+
+def aligned_zeros(shape: int | tuple[int, ...], dtype: Any = np.float64) -> Any:
+    """Zeros that start on a cache line, so that whole vectors never straddle two."""
+    size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -address_of(memory) % CACHE_LINE)
+
+
+def aligned_copy(array: Any) -> Any:
+    copy = aligned_zeros(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+class Struct:
+    """A record whose annotated fields compiled code can use. It may set the numbers and write into the arrays.
+
+    A field is a number, an array, another struct, a compiled function, a `Handle`, a `PythonCall` or a NumPy
+    generator. Numbers start at 0 and arrays empty. Any other field must be given before compiled code reads it. A
+    subclass adds fields after those of its base and can stand in for it.
+
+    Assigning to an array field copies into the array, so its size cannot change by accident; `rebind` swaps it. An
+    array belongs to one struct, because copies and pickles do not keep views: to share it, share that struct.
+    """
+
+    _fields: ClassVar[dict[str, "_Field"]] = {}
+    _n_words: ClassVar[int] = 0
+    _numba_type_: ClassVar["StructType"]
+
+    def __init_subclass__(cls) -> None:
+        # The name covers the layout, so that a class defined again in a notebook is a new type to Numba.
+        own = inspect.get_annotations(cls)
+        layout = repr((own, getattr(cls, "_numba_type_", None))).encode()
+        cls._numba_type_ = StructType(f"{cls.__module__}.{cls.__qualname__}.{hashlib.sha1(layout).hexdigest()[:8]}")
+        _CLASSES[cls._numba_type_.name] = cls
+        cls._fields = dict(cls._fields)
+        hints = typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
+        for name in own:
+            if typing.get_origin(hints[name]) is not ClassVar:
+                field = cls._fields[name] = _field_for(name, hints[name], cls._n_words)
+                cls._n_words += field.n_words
+                setattr(cls, name, field)
+
+    def __init__(self, **fields: Any) -> None:
+        self._words = np.zeros(self._n_words, np.int64)
+        self._address = address_of(self._words)
+        self._ints = self._words.data
+        self._floats = self._words.view(np.float64).data
+        self.rebind(**fields)
+
+    def rebind(self, **fields: Any) -> None:
+        """Give fields new values, and array fields new arrays. No compiled code may be running on the struct."""
+        for name, value in fields.items():
+            self._fields[name].bind(self, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        numbers = {name: getattr(self, name) for name, field in self._fields.items() if isinstance(field, _Number)}
+        return numbers | {name: value for name, value in vars(self).items() if name not in _MEMORY}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Struct.__init__(self)
+        for name, value in state.items():
+            if name in self._fields:
+                self._fields[name].bind(self, aligned_copy(value) if isinstance(value, np.ndarray) else value)
+            else:
+                vars(self)[name] = value
+
+
+_MEMORY = {"_words", "_address", "_ints", "_floats"}
+_CLASSES: dict[str, type[Struct]] = {}
+
+
+class _Field:
+    """How one field is stored, from Python, and loaded, in compiled code. This base holds an object by address."""
+
+    n_words = 1
+
+    def __init__(self, name: str, kind: Any, position: int, role: str | None) -> None:
+        self.name, self.kind, self.position, self.role = name, kind, position, role
+
+    # With no __get__, reads come straight from the instance's dict.
+    def __set__(self, owner: Struct, value: Any) -> None:
+        self.bind(owner, value)
+
+    def bind(self, owner: Struct, value: Any) -> None:
+        bind(vars(owner), self.name, self.position, value, self.address(value))
+
+    def address(self, value: Any) -> int:
+        if self.role == "python":
+            return id(value)
+        if self.role == "handle":
+            return int(value.handle)
+        if isinstance(self.kind, FunctionAddress):
+            return int(value.machine_code.address)
+        if not isinstance(value, expected := _CLASSES[self.kind.name]):
+            raise TypeError(f"{self.name} must be a {expected.__name__}, not {type(value).__name__}")
+        return value._address
+
+    def emit_pointer(self, builder: Any, struct: Any, kind: Any = WORD, offset: int = 0) -> Any:
+        word = builder.gep(builder.bitcast(struct, WORD.as_pointer()), [WORD(self.position + offset)], inbounds=True)
+        return builder.bitcast(word, kind.as_pointer())
+
+    def emit_constant(self, builder: Any, struct: Any, kind: Any = WORD, offset: int = 0) -> Any:
+        """Load a word that only Python sets, so that LLVM may hoist the load out of loops."""
+        value = builder.load(self.emit_pointer(builder, struct, kind, offset))
+        value.set_metadata("invariant.load", builder.module.add_metadata([]))
+        return value
+
+    def emit_get(self, context: Any, builder: Any, struct: Any) -> Any:
+        return self.emit_constant(builder, struct, context.get_value_type(self.kind))
+
+    def emit_set(self, context: Any, builder: Any, struct: Any, value: Any) -> None:
+        raise TypeError(f"compiled code can set only numbers, and {self.name} is not one")
+
+
+class _Number(_Field):
+    def __get__(self, owner: Any, cls: Any = None) -> Any:
+        if owner is None:
+            return self
+        if self.kind is types.float64:
+            return owner._floats[self.position]
+        return bool(owner._ints[self.position]) if self.kind is types.boolean else owner._ints[self.position]
+
+    def bind(self, owner: Any, value: Any) -> None:
+        if self.kind is types.float64:
+            owner._floats[self.position] = value
+        else:
+            owner._ints[self.position] = bool(value) if self.kind is types.boolean else value
+
+    def emit_get(self, context: Any, builder: Any, struct: Any) -> Any:
+        if self.kind is types.boolean:
+            return cgutils.is_not_null(builder, builder.load(self.emit_pointer(builder, struct)))
+        value = builder.load(self.emit_pointer(builder, struct, context.get_value_type(self.kind)))
+        if self.role == "index":
+            value.set_metadata("range", builder.module.add_metadata([WORD(0), WORD(2**63 - 1)]))
+        return value
+
+    def emit_set(self, context: Any, builder: Any, struct: Any, value: Any) -> None:
+        if self.kind is types.boolean:
+            value = builder.zext(value, WORD)
+        builder.store(value, self.emit_pointer(builder, struct, value.type))
+
+
+class _Array(_Field):
+    """The address of the data, then the shape."""
+
+    def __init__(self, name: str, kind: Any, position: int, role: str | None) -> None:
+        super().__init__(name, kind, position, role)
+        self.n_words, self.dtype = 1 + kind.ndim, as_dtype(kind.dtype)
+
+    def __set__(self, owner: Struct, value: Any) -> None:
+        array = vars(owner)[self.name]
+        if np.shape(value) != array.shape:
+            raise ValueError(f"{self.name} has shape {array.shape}, and cannot be set to shape {np.shape(value)}")
+        array[...] = value
+
+    def bind(self, owner: Struct, value: Any) -> None:
+        if value.dtype != self.dtype or value.ndim != self.kind.ndim or not value.flags.c_contiguous:
+            raise TypeError(f"{self.name} must be a contiguous {self.kind.ndim}-dimensional array of {self.dtype}")
+        bind(vars(owner), self.name, self.position, value, address_of(value), value.shape)
+
+    def emit_get(self, context: Any, builder: Any, struct: Any) -> Any:
+        data = self.emit_constant(builder, struct, context.get_data_type(self.kind.dtype).as_pointer())
+        shape = [self.emit_constant(builder, struct, offset=1 + axis) for axis in range(self.kind.ndim)]
+        return emit_array(context, builder, self.kind, data, shape)
+
+
+class _Generator(_Field):
+    """A real `np.random.Generator`, held as the address of NumPy's `bitgen_t`."""
+
+    def address(self, value: Any) -> int:
+        return int(value.bit_generator.ctypes.bit_generator.value)
+
+    def emit_get(self, context: Any, builder: Any, struct: Any) -> Any:
+        bits = cgutils.create_struct_proxy(types.npy_bitgen)(context, builder)
+        bits.bit_generator = self.emit_constant(builder, struct)
+        members = builder.inttoptr(bits.bit_generator, WORD.as_pointer())
+        for position, name in enumerate(["state", "fnptr_next_uint64", "fnptr_next_uint32", "fnptr_next_double"]):
+            setattr(bits, name, builder.load(builder.gep(members, [WORD(position)])))
+        bits.state_address = bits.state
+        generator = cgutils.create_struct_proxy(self.kind)(context, builder)
+        generator.bit_generator = bits._getvalue()
+        return generator._getvalue()
+
+
+def _field_for(name: str, annotation: Any, position: int) -> _Field:
+    kind = numba_type(annotation)
+    _, role, *_ = (*getattr(annotation, "__metadata__", ()), None, None)
+    field_class = _Field
+    if isinstance(kind, types.Array):
+        field_class = _Array
+    elif kind is types.npy_rng:
+        field_class = _Generator
+    elif isinstance(kind, types.Number | types.Boolean) and role in (None, "index"):
+        field_class = _Number
+    return field_class(name, kind, position, role)
+
+
+def emit_array(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
+    """A contiguous array that does not own its data."""
+    strides = [WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
+    for length in reversed(shape[1:]):
+        strides.insert(0, builder.mul(strides[0], length))
+    array = context.make_array(kind)(context, builder)
+    populate_array(array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None)
+    return array._getvalue()
+
+
+class StructType(types.Type):
+    """Numba's view of a struct. It holds only a name, which keeps classes out of the cache files."""
+
+    @property
+    def fields(self) -> dict[str, _Field]:
+        return _CLASSES[self.name]._fields
+
+    def can_convert_to(self, typing_context: Any, other: Any) -> Any:
+        if isinstance(other, StructType) and issubclass(_CLASSES[self.name], _CLASSES[other.name]):
+            return Conversion.safe
+        return None
+
+
+register_model(StructType)(models.OpaqueModel)
+lower_cast(StructType, StructType)(lambda context, builder, source, target, value: value)
+
+
+@infer_getattr
+class _FieldTypes(AttributeTemplate):
+    key = StructType
+
+    def generic_resolve(self, struct: StructType, name: str) -> Any:
+        return struct.fields[name].kind if name in struct.fields else None
+
+
+@lower_getattr_generic(StructType)
+def _get_field(context: Any, builder: Any, struct: StructType, value: Any, name: str) -> Any:
+    return struct.fields[name].emit_get(context, builder, value)
+
+
+@lower_setattr_generic(StructType)
+def _set_field(context: Any, builder: Any, signature: Any, values: Any, name: str) -> None:
+    field = signature.args[0].fields[name]
+    field.emit_set(context, builder, values[0], context.cast(builder, values[1], signature.args[1], field.kind))
+
+
+@unbox(StructType)
+def _unbox_struct(struct: StructType, instance: Any, unboxer: Any) -> Any:
+    address = unboxer.pyapi.object_getattr_string(instance, "_address")
+    pointer = unboxer.pyapi.long_as_voidptr(address)
+    unboxer.pyapi.decref(address)
+    return NativeValue(pointer, is_error=unboxer.pyapi.c_api_error())
