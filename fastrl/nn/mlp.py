@@ -1,0 +1,225 @@
+"""A multilayer perceptron. `forward` and `backward` are array code that runs as NumPy and that Numba compiles."""
+
+import itertools
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _checks
+from .._jit import Ints, Matrix32, Struct, Vector32, aligned_zeros, compiled, inlined, matrix_at, vector_at
+from .primitives import dense, input_delta, layer_gradients
+from .tiles import LINEAR, RELU, TANH
+
+ACTIVATIONS = {"relu": RELU, "tanh": TANH}
+MOST_PARAMS = 2**28
+MOST_TAPE_FLOATS = 2**31
+FLOATS_PER_LINE = 16
+
+
+def _frozen(numbers: Iterable[int]) -> Ints:
+    array = np.fromiter(numbers, np.int64)
+    array.flags.writeable = False
+    return array
+
+
+class MLP(Struct):
+    """A float32 network with the layer sizes `sizes`, `activation` between its layers and a linear output.
+
+    `params` and `grads` are flat and live. For each layer they hold its (inputs, outputs) weights, then its biases.
+    Both start uniform within 1 / sqrt(inputs) of 0.
+    """
+
+    params: Vector32
+    grads: Vector32
+    widths: Ints
+    offsets: Ints  # where each layer starts in params
+    activation_code: int
+
+    def __init__(self, sizes: Iterable[int], *, activation: str = "relu", seed: Any = None) -> None:
+        widths = [_checks.count("a layer's size", size) for size in sizes]
+        if len(widths) < 2:
+            raise ValueError(f"sizes needs at least the numbers of inputs and of outputs, not {widths}")
+        offsets = [0, *itertools.accumulate((n_in + 1) * n_out for n_in, n_out in itertools.pairwise(widths))]
+        if offsets[-1] > MOST_PARAMS:
+            raise ValueError(f"layers of {widths} have {offsets[-1]:,} parameters, and the limit is {MOST_PARAMS:,}")
+        super().__init__(
+            params=aligned_zeros(offsets[-1], np.float32),
+            grads=aligned_zeros(offsets[-1], np.float32),
+            widths=_frozen(widths),
+            offsets=_frozen(offsets),
+            activation_code=ACTIVATIONS[_checks.choice("activation", activation, ACTIVATIONS)],
+        )
+        rng = np.random.default_rng(seed)
+        for n_in, (start, stop) in zip(widths, itertools.pairwise(offsets), strict=False):
+            self.params[start:stop] = rng.uniform(-1, 1, stop - start) / n_in**0.5
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(self.widths.tolist())
+
+    @property
+    def activation(self) -> str:
+        return next(name for name, code in ACTIVATIONS.items() if code == self.activation_code)
+
+    @property
+    def layers(self) -> list[tuple[Matrix32, Vector32]]:
+        """Each layer's weights and biases, as views of `params`."""
+        return [layer_of(self, self.params, layer) for layer in range(len(self.widths) - 1)]
+
+    def __repr__(self) -> str:
+        return f"MLP({self.sizes}, activation={self.activation!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_last"}
+
+    def forward(self, x: ArrayLike) -> Matrix32:
+        """The outputs for one input, or for a batch of them. It remembers what `backward` needs."""
+        inputs = _as_float32("x", x)
+        n_in, n_out = self.widths[0], self.widths[-1]
+        if inputs.ndim not in (1, 2) or inputs.shape[-1] != n_in:
+            raise ValueError(f"x must have shape ({n_in},) or (batch, {n_in}), not {inputs.shape}")
+        outputs = np.empty((*inputs.shape[:-1], n_out), np.float32)
+        rows = len(inputs) if inputs.ndim == 2 else 1
+        last = vars(self).get("_last") or vars(self).setdefault("_last", _LastPass())
+        last.shape = None
+        if last.tape is None or not rows <= last.tape.rows <= 4 * rows + 1024:
+            last.tape = Tape(self, rows)
+        if not _forward_copy(self, last.tape, rows, inputs.ravel(), outputs.ravel()):
+            raise ValueError("x holds a NaN, or a number that is infinite in float32")
+        last.shape = outputs.shape
+        return outputs
+
+    def backward(self, dloss_dy: ArrayLike) -> None:
+        """Set `grads` to the loss's gradient, given its gradient with respect to the outputs of the last `forward`."""
+        deltas, last = _as_float32("dloss_dy", dloss_dy), vars(self).get("_last")
+        if last is None or last.shape is None:
+            raise ValueError("call forward before backward")
+        if deltas.shape != last.shape:
+            raise ValueError(f"dloss_dy must have the shape of the last output, {last.shape}, not {deltas.shape}")
+        if not deltas.size:
+            self.grads[:] = 0
+        elif not _backward_copy(self, last.tape, deltas.ravel()):
+            raise ValueError("dloss_dy holds a NaN, or a number that is infinite in float32")
+
+
+class _LastPass(threading.local):
+    """What `MLP.forward` leaves for `MLP.backward`. Each thread has its own."""
+
+    tape: "Tape | None" = None
+    shape: tuple[int, ...] | None = None
+
+
+def _as_float32(name: str, values: ArrayLike) -> Any:
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+    return np.require(array, np.float32, "CAW") if array.dtype != np.float32 or not array.flags.carray else array
+
+
+class Tape(Struct):
+    """Room for a network's activations on up to `rows` inputs, and for the loss's gradients with respect to them."""
+
+    rows: int
+    starts: Ints  # where each level's matrix starts; level 0 is the input
+    activations: Vector32
+    deltas: Vector32
+    scratch: Vector32
+
+    def __init__(self, network: MLP, rows: int) -> None:
+        sizes = network.sizes
+        lines = (-(-rows * width // FLOATS_PER_LINE) for width in sizes)
+        starts = [0, *itertools.accumulate(FLOATS_PER_LINE * count for count in lines)]
+        if starts[-1] > MOST_TAPE_FLOATS:
+            raise ValueError(f"a batch of {rows:,} through {network} is over the limit of {MOST_TAPE_FLOATS:,} values")
+        super().__init__(
+            rows=rows,
+            starts=_frozen(starts),
+            activations=aligned_zeros(starts[-1], np.float32),
+            deltas=aligned_zeros(starts[-1], np.float32),
+            scratch=aligned_zeros(max(n_in * n_out for n_in, n_out in itertools.pairwise(sizes)), np.float32),
+        )
+
+
+@inlined
+def layer_of(network: MLP, flat: Vector32, layer: int) -> tuple[Matrix32, Vector32]:
+    """One layer's weights and biases within `params` or `grads`."""
+    n_in, n_out, start = network.widths[layer], network.widths[layer + 1], network.offsets[layer]
+    return matrix_at(flat, start, n_in, n_out), vector_at(flat, start + n_in * n_out, n_out)
+
+
+@inlined
+def _level(network: MLP, tape: Tape, flat: Vector32, level: int, first: int, rows: int) -> Matrix32:
+    width = network.widths[level]
+    return matrix_at(flat, tape.starts[level] + first * width, rows, width)
+
+
+@inlined
+def tape_inputs(network: MLP, tape: Tape) -> Matrix32:
+    """Where `forward` reads its inputs."""
+    return _level(network, tape, tape.activations, 0, 0, tape.rows)
+
+
+@inlined
+def tape_outputs(network: MLP, tape: Tape) -> Matrix32:
+    """Where `forward` writes its outputs."""
+    return _level(network, tape, tape.activations, len(network.widths) - 1, 0, tape.rows)
+
+
+@inlined
+def tape_deltas(network: MLP, tape: Tape) -> Matrix32:
+    """Where `backward` reads the loss's gradient with respect to the outputs."""
+    return _level(network, tape, tape.deltas, len(network.widths) - 1, 0, tape.rows)
+
+
+@compiled
+def forward(network: MLP, tape: Tape, first: int, rows: int) -> None:
+    """Run the network on `rows` rows of the tape, from row `first` on."""
+    n_layers = len(network.widths) - 1
+    for layer in range(n_layers):
+        weight, bias = layer_of(network, network.params, layer)
+        x = _level(network, tape, tape.activations, layer, first, rows)
+        y = _level(network, tape, tape.activations, layer + 1, first, rows)
+        dense(x, weight, bias, network.activation_code if layer < n_layers - 1 else LINEAR, y)
+
+
+@compiled
+def backward(network: MLP, tape: Tape, rows: int) -> None:
+    """Set `network.grads` from the tape's first `rows` rows, of which there is at least one."""
+    for layer in range(len(network.widths) - 2, -1, -1):
+        x = _level(network, tape, tape.activations, layer, 0, rows)
+        delta = _level(network, tape, tape.deltas, layer + 1, 0, rows)
+        weight_grad, bias_grad = layer_of(network, network.grads, layer)
+        layer_gradients(x, delta, tape.scratch, weight_grad, bias_grad)
+        if layer > 0:
+            weight, _ = layer_of(network, network.params, layer)
+            earlier = _level(network, tape, tape.deltas, layer, 0, rows)
+            input_delta(delta, weight, x, network.activation_code, tape.scratch, earlier)
+
+
+@inlined
+def _copy_finite(source: Vector32, target: Vector32) -> bool:
+    finite = True
+    for i in range(len(source)):
+        target[i] = source[i]
+        finite &= abs(source[i]) < np.inf
+    return finite
+
+
+@compiled
+def _forward_copy(network: MLP, tape: Tape, rows: int, x: Vector32, y: Vector32) -> bool:
+    if not _copy_finite(x, vector_at(tape_inputs(network, tape), 0, len(x))):
+        return False
+    forward(network, tape, 0, rows)
+    _copy_finite(vector_at(tape_outputs(network, tape), 0, len(y)), y)
+    return True
+
+
+@compiled
+def _backward_copy(network: MLP, tape: Tape, dloss_dy: Vector32) -> bool:
+    if not _copy_finite(dloss_dy, vector_at(tape_deltas(network, tape), 0, len(dloss_dy))):
+        return False
+    backward(network, tape, len(dloss_dy) // network.widths[-1])
+    return True

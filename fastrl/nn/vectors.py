@@ -1,0 +1,161 @@
+"""Float32 vectors of the host processor's width, as LLVM instructions with Python's operators."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+
+_triple, _, _features = cpu_target.target_context.codegen().magic_tuple()
+_features = _features.split(",")
+LANES = 16 if "+avx512f" in _features else 8 if "+avx" in _features else 4
+REGISTERS = 16 if _triple.startswith("x86") and LANES < 16 else 32
+
+FLOAT, INT32, WORD = ir.FloatType(), ir.IntType(32), ir.IntType(64)
+VECTOR = ir.VectorType(FLOAT, LANES)
+
+
+class Emitter:
+    """Emits vector code into one function. Addresses and counts are 64-bit integers, and offsets count floats."""
+
+    def __init__(self, builder: Any) -> None:
+        self.builder = builder
+
+    def _intrinsic(self, name: str, result: Any, *arguments: Any) -> Any:
+        kind = ir.FunctionType(result, [argument.type for argument in arguments])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), arguments)
+
+    def integer(self, value: Any) -> "Integer":
+        return value if isinstance(value, Integer) else Integer(self, WORD(value) if isinstance(value, int) else value)
+
+    def constant(self, value: float) -> Any:
+        return VECTOR([FLOAT(value)] * LANES)
+
+    def _pointer(self, address: "Integer", offset: Any, kind: Any) -> Any:
+        floats = self.builder.inttoptr(address.value, FLOAT.as_pointer())
+        return self.builder.bitcast(self.builder.gep(floats, [self.integer(offset).value]), kind.as_pointer())
+
+    def _splat(self, scalar: Any) -> Any:
+        single = self.builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, INT32(0))
+        return self.shuffle(single, single, [0] * LANES)
+
+    def first_lanes(self, count: Any) -> Any:
+        """A mask. `count` may be negative or above the number of lanes."""
+        limit = self._splat(self.builder.trunc(self.integer(count).value, INT32))
+        return self.builder.icmp_signed("<", limit.type(list(range(LANES))), limit)
+
+    def broadcast(self, address: "Integer", offset: Any) -> Any:
+        return self._splat(self.builder.load(self._pointer(address, offset, FLOAT)))
+
+    def load(self, address: "Integer", offset: Any, mask: Any = None) -> Any:
+        """Lanes outside the mask are 0, and their memory is not touched."""
+        pointer = self._pointer(address, offset, VECTOR)
+        if mask is None:
+            return self.builder.load(pointer, align=4)
+        return self._intrinsic(f"llvm.masked.load.v{LANES}f32.p0", VECTOR, pointer, INT32(4), mask, self.constant(0))
+
+    def store(self, vector: Any, address: "Integer", offset: Any, mask: Any = None) -> None:
+        pointer = self._pointer(address, offset, VECTOR)
+        if mask is None:
+            self.builder.store(vector, pointer, align=4)
+        else:
+            self._intrinsic(f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), vector, pointer, INT32(4), mask)
+
+    def shuffle(self, first: Any, second: Any, lanes: Iterable[int]) -> Any:
+        chosen = list(lanes)
+        return self.builder.shuffle_vector(first, second, ir.VectorType(INT32, len(chosen))(chosen))
+
+    def multiply_add(self, a: Any, b: Any, c: Any) -> Any:
+        return self._intrinsic(f"llvm.fmuladd.v{LANES}f32", VECTOR, a, b, c)
+
+    def where(self, a: Any, comparison: str, b: float, if_true: Any, if_false: Any) -> Any:
+        """A NaN in `a` compares false."""
+        return self.builder.select(self.builder.fcmp_ordered(comparison, a, self.constant(b)), if_true, if_false)
+
+    def clip(self, x: Any, limit: float) -> Any:
+        x = self.where(x, ">", limit, self.constant(limit), x)
+        return self.where(x, "<", -limit, self.constant(-limit), x)
+
+    def tanh(self, x: Any) -> Any:
+        """A minimax fit of x P(x^2) / Q(x^2) on [-9, 9], beyond which tanh rounds to 1. Its own error is 2e-8."""
+        x = self.clip(x, 9.0)
+        square = self.builder.fmul(x, x)
+
+        def polynomial(*coefficients: float) -> Any:
+            total = self.constant(coefficients[0])
+            for coefficient in coefficients[1:]:
+                total = self.multiply_add(total, square, self.constant(coefficient))
+            return total
+
+        numerator = polynomial(1.3419825e-08, 2.06612647e-05, 0.0034989962, 0.133839804, 1.0)
+        denominator = polynomial(7.8047306e-07, 0.000329103858, 0.0258902068, 0.467173019, 1.0)
+        return self.clip(self.builder.fdiv(self.builder.fmul(x, numerator), denominator), 1.0)
+
+    def variable(self, value: Any) -> Any:
+        """A mutable cell, for the builder's `load` and `store`. LLVM keeps it in a register."""
+        return cgutils.alloca_once_value(self.builder, value)
+
+    @contextmanager
+    def loop(self, start: Any, stop: Any, step: int = 1) -> Iterator["Integer"]:
+        """`for i in range(start, stop, step)`, never unrolled: the bodies here already fill the processor."""
+        builder = self.builder
+        body, end = builder.append_basic_block(), builder.append_basic_block()
+        start, stop, entry = self.integer(start), self.integer(stop), builder.block
+        builder.cbranch(start < stop, body, end)
+        builder.position_at_end(body)
+        counter = builder.phi(WORD)
+        yield self.integer(counter)
+        following = self.integer(counter) + step
+        counter.add_incoming(start.value, entry)
+        counter.add_incoming(following.value, builder.block)
+        builder.cbranch(following < stop, body, end).set_metadata("llvm.loop", _no_unrolling(builder.module))
+        builder.position_at_end(end)
+
+    def cases(self, value: "Integer", options: Iterable[int]) -> Iterator[int]:
+        """A switch: what the caller emits for each option runs when `value` equals it."""
+        end = self.builder.append_basic_block()
+        switch = self.builder.switch(value.value, end)
+        for option in options:
+            block = self.builder.append_basic_block()
+            switch.add_case(WORD(option), block)
+            self.builder.position_at_end(block)
+            yield option
+            self.builder.branch(end)
+        self.builder.position_at_end(end)
+
+
+def _no_unrolling(module: Any) -> Any:
+    # Loop metadata must name itself first, which llvmlite's add_metadata cannot express.
+    hint = module.add_metadata(["llvm.loop.unroll.disable"])
+    node = ir.MDValue(module, [], name=str(len(module.metadata)))
+    node.operands = (node, hint)
+    return node
+
+
+class Integer:
+    """A 64-bit integer in emitted code."""
+
+    def __init__(self, emitter: Emitter, value: Any) -> None:
+        self.emitter, self.value = emitter, value
+
+    def _apply(self, operation: str, other: Any) -> "Integer":
+        emitter = self.emitter
+        return Integer(emitter, getattr(emitter.builder, operation)(self.value, emitter.integer(other).value))
+
+    def __add__(self, other: Any) -> "Integer":
+        return self._apply("add", other)
+
+    def __sub__(self, other: Any) -> "Integer":
+        return self._apply("sub", other)
+
+    def __mul__(self, other: Any) -> "Integer":
+        return self._apply("mul", other)
+
+    def __floordiv__(self, other: Any) -> "Integer":
+        """For values that are not negative."""
+        return self._apply("udiv", other)
+
+    def __lt__(self, other: Any) -> Any:
+        return self.emitter.builder.icmp_signed("<", self.value, self.emitter.integer(other).value)
