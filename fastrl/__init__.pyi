@@ -5,9 +5,8 @@ from . import schedules as schedules
 from .agents import DQN as DQN
 from .agents import REINFORCE as REINFORCE
 from .agents import Agent as Agent
-from .agents import Episodes as Episodes
+from .envs import Episodes as Episodes
 from .agents import QLearning as QLearning
-from .envs import Simulator as Simulator
 from .envs import make as make
 from .mdp import MDP as MDP
 from .planning import ConvergenceWarning as ConvergenceWarning

@@ -1,12 +1,13 @@
 """How fastrl uses Numba: compiled functions with annotated signatures, and the structs that they work on."""
 
-from .annotations import Bytes, Flags, FlagTable, Handle, Index, Ints, IntTable, Matrix, Matrix32, PythonCall, Vector, Vector32
+from .annotations import Flags, FlagTable, Handle, Index, Ints, Matrix, Matrix32, PythonCall, Vector, Vector32
 from .functions import call, call_python, compiled, inlined
 from .intrinsics import as_index, clock, matrix_at, prefetch, select, vector_at
+from .random import Random, below, draw_seeds, uniform
 from .structs import Struct, aligned_copy, aligned_zeros
 
 __all__ = [
-    "Bytes", "FlagTable", "Flags", "Handle", "Index", "IntTable", "Ints", "Matrix", "Matrix32", "PythonCall", "Struct",
+    "FlagTable", "Flags", "Handle", "Index", "Ints", "Matrix", "Matrix32", "PythonCall", "Struct",
     "Vector", "Vector32", "aligned_copy", "aligned_zeros", "as_index", "call", "call_python", "clock", "compiled",
-    "inlined", "matrix_at", "prefetch", "select", "vector_at",
+    "inlined", "matrix_at", "prefetch", "select", "vector_at", "Random", "below", "draw_seeds", "uniform",
 ]  # fmt: skip

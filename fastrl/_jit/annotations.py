@@ -26,10 +26,8 @@ Matrix = Annotated[NDArray[np.float64], types.float64[:, ::1]]
 Vector32 = Annotated[NDArray[np.float32], types.float32[::1]]
 Matrix32 = Annotated[NDArray[np.float32], types.float32[:, ::1]]
 Ints = Annotated[NDArray[np.int64], types.int64[::1]]
-IntTable = Annotated[NDArray[np.int64], types.int64[:, ::1]]
 Flags = Annotated[NDArray[np.bool_], types.boolean[::1]]
 FlagTable = Annotated[NDArray[np.bool_], types.boolean[:, ::1]]
-Bytes = Annotated[NDArray[np.uint8], types.uint8[::1]]
 
 # A struct field that is never negative, which spares each use of it Numba's handling of negative indices.
 Index = Annotated[int, types.int64, "index"]

@@ -1,0 +1,72 @@
+"""Asking a policy about observations that come from Python."""
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from .._jit import FlagTable, Ints, Matrix, Random, call, compiled
+from ..envs.interface import Env, Policy, Senses, recall_mask
+from ..spaces import standardise
+
+
+class Actor(Senses):
+    """Senses that are filled from arrays, with random numbers of their own, so that asking never disturbs training."""
+
+    rng: Random
+
+    def __init__(self, env: Env, seed: int) -> None:
+        super().__init__(env.encoding, env.action_space, env.masks, rng=Random(state=seed))
+
+    def act(self, policy: Policy, obs: Any, mask: Any) -> Any:
+        rows, batched = self.encoding.rows(obs)
+        actions, controls = np.empty(len(rows), np.int64), np.empty((len(rows), len(self.control)))
+        masks = self._as_masks(mask, len(rows))
+        with _ONE_AT_A_TIME:
+            _act(self, policy, rows, masks, actions, controls)
+        space = self.action_space
+        if len(self.control):
+            chosen = np.clip(controls.reshape(-1, *space.shape), space.low, space.high).astype(space.dtype)
+            return chosen if batched else chosen[0]
+        return actions + space.start if batched else int(actions[0]) + int(space.start)
+
+    def table(self, policy: Policy, stochastic: bool) -> Any:
+        """The action index in every state, or the probabilities if the policy is `stochastic`."""
+        encoding, n_states = self.encoding, self.encoding.n_states
+        rows = np.stack(np.unravel_index(np.arange(n_states), encoding.counts), 1) + encoding.firsts.astype(float)
+        actions, probs = np.empty(n_states, np.int64), np.empty((n_states, self.n_actions if stochastic else 0))
+        _act(self, policy, rows, _NO_MASKS, actions, probs)
+        return probs if stochastic else actions
+
+    def _as_masks(self, mask: Any, n_rows: int) -> FlagTable:
+        if mask is None:
+            return _NO_MASKS
+        masks = np.asarray(mask)
+        if masks.shape not in ((self.n_actions,), (n_rows, self.n_actions)):
+            raise ValueError(f"mask must have shape ({self.n_actions},) or (batch, {self.n_actions}), not {masks.shape}")
+        if not np.isin(masks, (0, 1)).all() or not masks.any(axis=-1).all():
+            raise ValueError("mask must hold only 0 and 1, and allow at least one action for each observation")
+        return np.broadcast_to(masks, (n_rows, self.n_actions)).astype(bool, order="C")
+
+
+_NO_MASKS = np.empty((0, 0), bool)
+_ONE_AT_A_TIME = threading.RLock()  # an actor and its policy have one set of working arrays
+
+
+@compiled
+def _act(actor: Actor, policy: Policy, rows: Matrix, masks: FlagTable, actions: Ints, details: Matrix) -> None:
+    """Choose for each row. `details` gets a continuous action, or as many of the probabilities as it has columns."""
+    detail = actor.control if len(actor.control) else actor.probs
+    actor.masked = len(masks) > 0 or len(actor.masks.forbidden) > 0
+    for row in range(len(rows)):
+        for i in range(len(actor.obs)):
+            actor.obs[i] = rows[row, i]
+        actor.state = standardise(actor.encoding, actor.obs)
+        if len(masks):
+            for action in range(actor.n_actions):
+                actor.allowed[action] = masks[row, action]
+        elif actor.masked:
+            recall_mask(actor)
+        actions[row] = call(policy.choose, policy, actor, actor.rng)
+        for i in range(details.shape[1]):
+            details[row, i] = detail[i]

@@ -1,0 +1,181 @@
+"""What every agent shares: learning in pauses, acting and evaluating."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .. import _checks
+from .._jit import Random, draw_seeds
+from ..envs.episodes import Episodes
+from ..envs.interface import NO_LIMIT, Env, Policy
+from ..envs.registry import Source
+from ..envs.run import Play, Run
+from .acting import Actor
+from .progress import Progress
+
+Callback = Callable[[Any], Any]
+
+EVALUATION_STEP_LIMIT = 10_000
+
+
+class Agent:
+    """A `Run` and the loop that advances it.
+
+    A subclass calls `_open` for the common fields of its run, sets `_run`, and defines `_make_policy`.
+    """
+
+    continuous_actions: ClassVar[bool] = False
+    stochastic: ClassVar[bool] = False  # whether the policy that it learns is its sampling policy
+
+    _run: Any
+
+    def _open(self, env: Any, gamma: float, seed: Any) -> tuple[dict[str, Any], int]:
+        """The fields that every `Run` needs but its `loop`, and a seed for the algorithm's own set-up."""
+        gamma = _checks.fraction("gamma", gamma)
+        env_seed, run_seed, self._actor_seed, self._evaluation_seed, own_seed = draw_seeds(seed, 5)
+        self._source = Source(env)
+        opened = self._source.open(env_seed)
+        if len(opened.control) and not self.continuous_actions:
+            raise TypeError(f"{type(self).__name__} needs a Discrete action space, not {opened.action_space}")
+        self._n_evaluations = 0
+        self._learning = threading.Lock()
+        self._actor: Actor | None = None
+        self._policies: dict[bool, Policy] = {}
+        return {"env": opened, "rng": Random(state=run_seed), "gamma": gamma}, own_seed
+
+    def _make_policy(self, sample: bool) -> Policy:
+        """The greedy or the sampling policy. It follows the agent as it learns, and has working arrays of its own."""
+        raise NotImplementedError
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_learning"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _learning=threading.Lock())
+
+    @property
+    def env(self) -> Any:
+        return self._source.env
+
+    @property
+    def gamma(self) -> float:
+        return self._run.gamma
+
+    @property
+    def steps(self) -> int:
+        """How many steps the agent has learned from."""
+        return self._run.steps
+
+    @property
+    def episodes(self) -> Episodes:
+        """Every training episode that has finished."""
+        return self._run.history()
+
+    @property
+    def policy(self) -> Any:
+        """For discrete observations, the policy as `evaluate_policy` takes it.
+
+        That is each state's greedy action index, or (states, actions) probabilities if the agent is `stochastic`.
+        """
+        env = self._run.env
+        if not env.encoding.n_states:
+            raise TypeError(f"a policy is a table only for discrete observations, not {env.encoding.space}: use act")
+        return Actor(env, 0).table(self._make_policy(self.stochastic), self.stochastic)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} after {self.steps:,} steps and {self._run.episodes:,} episodes>"
+
+    def learn(
+        self,
+        steps: int | None = None,
+        *,
+        episodes: int | None = None,
+        callback: Callback | Iterable[Callback] | None = None,
+        callback_every: int = 1000,
+        progress: bool | None = None,
+    ) -> Episodes:
+        """Learn for `steps` more steps or `episodes` more episodes, whichever ends first, and return those finished.
+
+        `callback(agent)`, or each of a list, runs whenever `agent.steps` reaches a multiple of `callback_every`, and at
+        the end. Returning True stops the run. `progress=None` shows a bar only on long runs.
+        """
+        if steps is None and episodes is None:
+            raise TypeError("learn needs steps or episodes")
+        steps = None if steps is None else _checks.count("steps", steps, 0)
+        episodes = None if episodes is None else _checks.count("episodes", episodes, 0)
+        callbacks = [] if callback is None else list(callback) if isinstance(callback, Iterable) else [callback]
+        if not all(map(callable, callbacks)):
+            raise TypeError(f"callback must be a function of the agent, or a list of them, not {callback!r}")
+        every = _checks.count("callback_every", callback_every) if callbacks else NO_LIMIT
+        show = None if progress is None else _checks.flag("progress", progress)
+        run: Run = self._run
+        if steps is None and run.env.endless:
+            raise ValueError("no episode of this environment can end: give steps, or give the environment max_steps")
+        if self._learning.locked():
+            raise RuntimeError("this agent is already learning, in another thread or around this callback")
+
+        with self._learning, contextlib.closing(Progress(run, type(self).__name__, steps, episodes, show)) as bar:
+            run.prepare()
+            first = run.episodes
+            last_step = NO_LIMIT if steps is None else min(run.steps + steps, NO_LIMIT)
+            last_episode = NO_LIMIT if episodes is None else min(first + episodes, NO_LIMIT)
+            while run.steps < last_step and run.episodes < last_episode:
+                for _ in run.drive(min(last_step, (run.steps // every + 1) * every), last_episode):
+                    bar.update()
+                answers = [function(self) for function in callbacks]
+                if any(isinstance(answer, bool | np.bool_) and answer for answer in answers):
+                    break
+        return run.history(first)
+
+    def act(self, obs: Any, *, sample: bool = False, mask: Any = None) -> Any:
+        """The greedy action for one observation or a batch, or with `sample` one drawn as in training.
+
+        `mask` is true for the allowed actions. Without it, a discrete observation gets the mask last seen there.
+        """
+        sample = _checks.flag("sample", sample)
+        if self._actor is None:
+            self._actor = Actor(self._run.env, self._actor_seed)
+        policy = self._policies.get(sample) or self._policies.setdefault(sample, self._make_policy(sample))
+        return self._actor.act(policy, obs, mask)
+
+    def evaluate(
+        self,
+        episodes: int = 100,
+        *,
+        env: Any = None,
+        seed: Any = None,
+        max_steps: int | None = None,
+        sample: bool | None = None,
+    ) -> Episodes:
+        """Run the learned policy without learning, in `env` or in a new copy of the training environment.
+
+        Episodes are truncated at `max_steps`, or at 10,000 steps if the environment has no time limit. The policy is
+        greedy, except in agents that learn a stochastic one; `sample` overrides that.
+        """
+        episodes = _checks.count("episodes", episodes)
+        limit = NO_LIMIT if max_steps is None else _checks.count("max_steps", max_steps)
+        sample = self.stochastic if sample is None else _checks.flag("sample", sample)
+        if seed is None:
+            seed, self._n_evaluations = (self._evaluation_seed, self._n_evaluations), self._n_evaluations + 1
+        env_seed, policy_seed = draw_seeds(seed, 2)
+        opened = self._source.open(env_seed, fresh=True) if env is None else Source(env).open(env_seed)
+        self._check_same_spaces(opened)
+        if max_steps is None and not opened.has_time_limit:
+            limit = EVALUATION_STEP_LIMIT
+        opened.max_steps = min(opened.max_steps, limit)
+        play = Play(env=opened, rng=Random(state=policy_seed), gamma=self.gamma, policy=self._make_policy(sample))
+        with contextlib.closing(Progress(play, "evaluating", None, episodes, None)) as bar:
+            for _ in play.drive(NO_LIMIT, episodes):
+                bar.update()
+        return play.history()
+
+    def _check_same_spaces(self, other: Env) -> None:
+        own = self._run.env
+        if not own.encoding.matches(other.encoding):
+            raise ValueError(f"the agent learned on observations of {own.encoding.space}, not {other.encoding.space}")
+        layouts = [(env.n_actions, env.action_space.shape, getattr(env.action_space, "start", 0)) for env in (own, other)]
+        if layouts[0] != layouts[1]:
+            raise ValueError(f"the agent learned with actions of {own.action_space}, not {other.action_space}")

@@ -1,0 +1,35 @@
+"""The progress bar of a run."""
+
+import time
+from typing import Any
+
+from ..envs.run import Run
+
+QUIET_SECONDS = 2.0
+
+
+class Progress:
+    """Counts a run's steps, or its episodes if `steps` is None. With `show=None` it appears once the run proves long."""
+
+    def __init__(self, run: Run, label: str, steps: int | None, episodes: int | None, show: bool | None) -> None:
+        self._run, self._label = run, label
+        self._unit, self._total = ("episodes", episodes) if steps is None else ("steps", steps)
+        self._first = getattr(run, self._unit)
+        self._due = time.monotonic() + {None: QUIET_SECONDS, True: 0.0, False: float("inf")}[show]
+        self._bar: Any = None
+
+    def update(self) -> None:
+        if time.monotonic() < self._due:
+            return
+        done = getattr(self._run, self._unit) - self._first
+        if self._bar is None:
+            from tqdm.auto import tqdm  # slow to import, and most runs never need it
+
+            self._bar = tqdm(desc=self._label, total=self._total, initial=done, unit=f" {self._unit}", unit_scale=True)
+        if self._run.episodes:
+            self._bar.set_postfix_str(f"return {self._run.history()[-20:].returns.mean():.4g}", refresh=False)
+        self._bar.update(done - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

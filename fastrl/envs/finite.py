@@ -1,0 +1,161 @@
+"""An MDP as a running environment. Outcomes are drawn in constant time from alias tables (Walker, Vose)."""
+
+import weakref
+from typing import Annotated, Any
+
+import numba
+import numpy as np
+
+from .._jit import Index, Ints, Random, Struct, Vector, aligned_zeros, as_index, compiled, inlined, prefetch, select, uniform
+from ..mdp import MDP
+from ..spaces import Encoding
+from .interface import NO_LIMIT, Env, Masks, recall_mask
+
+# A slot holds both of its outcomes, so a draw reads one cache line. `target` is 2 * next state + terminated.
+SLOT = np.dtype([("threshold", "f8"), ("reward", "f8"), ("other_reward", "f8"), ("target", "u4"), ("other_target", "u4")])
+SLOT_BYTES = SLOT.itemsize
+Slots = Annotated[Any, numba.from_dtype(SLOT)[::1]]
+PREFETCH_BYTES = 512
+
+
+class AliasTable(Struct):
+    """One distribution for each state and action.
+
+    Where they have nearly the same number of outcomes, each gets `width` slots, ordered by state, slot and action: a
+    slot's place is then known, and can be prefetched, before the action is. Otherwise `width` is 0 and `first` delimits.
+    """
+
+    slots: Slots
+    width: Index
+    first: Ints
+
+    def __init__(self, n_actions: int, first: Ints, prob: Vector, reward: Vector, target: Ints) -> None:
+        n_pairs, widest = len(first) - 1, int(np.diff(first).max())
+        width = widest if widest * n_pairs <= 2 * len(prob) else 0
+        slots = aligned_zeros(width * n_pairs or len(prob), SLOT)
+        super().__init__(slots=slots, width=width, first=first[:0].copy() if width else first)
+        _fill(self, n_actions, first, prob, reward, target, np.empty(widest), np.empty(widest, np.int64))
+
+
+@compiled
+def _fill(
+    table: AliasTable, n_actions: int, first: Ints, prob: Vector, reward: Vector, target: Ints, mass: Vector, order: Ints
+) -> None:
+    for pair in range(len(first) - 1):
+        begin, count = first[pair], first[pair + 1] - first[pair]
+        if count == 0:
+            continue
+        width, origin, stride = count, begin, 1
+        if table.width:
+            width, origin, stride = table.width, pair // n_actions * table.width * n_actions + pair % n_actions, n_actions
+        total = 0.0
+        for i in range(count):
+            total += prob[begin + i]
+        # Slots with less than their share go to the front of `order`, and the others to its back.
+        n_small, large = 0, width
+        for i in range(width):
+            mass[i] = prob[begin + i] * width / total if i < count else 0.0
+            if mass[i] < 1:
+                order[n_small] = i
+                n_small += 1
+            else:
+                large -= 1
+                order[large] = i
+        # Each small slot is topped up from the first large one, which may turn small in its turn.
+        for place in range(width):
+            own = order[place]
+            other = order[large] if place < large < width else own
+            slot = table.slots[origin + own * stride]
+            slot.threshold = mass[own]
+            # Padding has no outcome of its own. It gets the last one, in case rounding leaves it without a partner.
+            own_outcome, other_outcome = begin + min(own, count - 1), begin + min(other, count - 1)
+            slot.reward, slot.target = reward[own_outcome], target[own_outcome]
+            slot.other_reward, slot.other_target = reward[other_outcome], target[other_outcome]
+            if other != own:
+                mass[other] -= 1 - mass[own]
+                large += mass[other] < 1
+
+
+@inlined
+def _draw(table: AliasTable, n_actions: int, state: int, action: int, draw: float) -> tuple[float, int]:
+    """The reward and the target that a uniform `draw` stands for."""
+    width, origin, stride = table.width, state * table.width * n_actions + action, n_actions
+    if not width:
+        pair = as_index(state * n_actions + action)
+        width, origin, stride = table.first[pair + 1] - table.first[pair], table.first[pair], 1
+    scaled = draw * width
+    slot = table.slots[as_index(origin + int(scaled) * stride)]
+    own = scaled - int(scaled) < slot.threshold
+    return select(own, slot.reward, slot.other_reward), np.int64(select(own, slot.target, slot.other_target))  # type: ignore[return-value]
+
+
+class _Model:
+    """What all the runs of one MDP share."""
+
+    def __init__(self, mdp: MDP) -> None:
+        first, next_state, prob, reward, terminated = mdp.outcomes()
+        self.moves = AliasTable(mdp.n_actions, first, prob, reward, 2 * next_state.astype(np.int64) + terminated)
+        states = np.flatnonzero(mdp.start_probs)
+        if not len(states) or mdp.terminal[states].any():
+            raise ValueError("this MDP can start in a terminal state, and such an episode has no step to simulate")
+        self.starts = AliasTable(1, np.array([0, len(states)]), mdp.start_probs[states], np.zeros(len(states)), 2 * states)
+        self.encoding, self.action_space = Encoding(mdp.observation_space), mdp.action_space
+        self.masked = not mdp.mask.all()
+        self.masks = Masks(forbidden=~mdp.mask if self.masked else np.zeros((0, mdp.n_actions), bool))
+        self.endless = mdp.max_steps is None and not terminated.any()
+
+
+_MODELS: weakref.WeakKeyDictionary[MDP, _Model] = weakref.WeakKeyDictionary()
+
+
+class FiniteEnv(Env):
+    moves: AliasTable
+    starts: AliasTable
+    rng: Random
+    next_draw: float
+
+    def __init__(self, mdp: MDP, seed: int) -> None:
+        model = _MODELS.get(mdp) or _MODELS.setdefault(mdp, _Model(mdp))
+        super().__init__(
+            model.encoding,
+            model.action_space,
+            model.masks,
+            start=_start,
+            move=_move,
+            max_steps=mdp.max_steps or NO_LIMIT,
+            masked=model.masked,
+            moves=model.moves,
+            starts=model.starts,
+            rng=Random(state=seed),
+        )
+        self.endless = model.endless
+
+
+@inlined
+def _arrive(env: FiniteEnv, state: int) -> None:
+    env.state = state
+    env.obs[0] = state
+    if env.masked:
+        recall_mask(env)
+    # Drawing one step ahead lets the next outcome load while the agent is still choosing.
+    env.next_draw = uniform(env.rng)
+    width, row_bytes = env.moves.width, env.n_actions * SLOT_BYTES
+    if width:
+        row = np.int64(env.moves.slots.ctypes.data) + (state * width + int(env.next_draw * width)) * row_bytes
+        offset = 0
+        while offset < min(row_bytes, PREFETCH_BYTES):
+            prefetch(row + offset)
+            offset += 64
+
+
+@compiled
+def _start(env: FiniteEnv) -> None:
+    _, target = _draw(env.starts, 1, 0, 0, uniform(env.rng))
+    _arrive(env, target >> 1)
+
+
+@compiled
+def _move(env: FiniteEnv, action: int) -> tuple[float, bool, bool]:
+    reward, target = _draw(env.moves, env.n_actions, env.state, action, env.next_draw)
+    _arrive(env, target >> 1)
+    return reward, target & 1 == 1, False

@@ -1,0 +1,107 @@
+"""The one interface through which every loop runs every environment."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._jit import Flags, FlagTable, Index, Random, Struct, Vector, inlined
+from ..spaces import Encoding, action_sizes, standardise
+
+NO_LIMIT = 2**62
+MOST_ACTIONS = 2**24
+MOST_MASK_CELLS = 2**28
+
+
+class Masks(Struct):
+    """The actions that are known to be forbidden in each state. It has no rows where states are not numbered."""
+
+    forbidden: FlagTable
+
+
+class Senses(Struct):
+    """What a policy sees when it chooses, and where it puts a continuous action."""
+
+    encoding: Encoding
+    obs: Vector  # standardised: see fastrl.spaces
+    state: Index  # the observation's number, if encoding.n_states
+    n_actions: Index
+    masked: bool  # if not, every action is allowed and `allowed` is all true
+    allowed: Flags
+    masks: Masks
+    probs: Vector  # a stochastic policy leaves here the probabilities that it drew from
+    control: Vector  # a continuous action, which the environment clips to its bounds; empty for discrete ones
+
+    def __init__(self, encoding: Encoding, action_space: Any, masks: Masks | None = None, **fields: Any) -> None:
+        n_actions, n_controls = action_sizes(action_space)
+        if n_actions > MOST_ACTIONS:
+            raise ValueError(f"{action_space} has more actions than the limit of {MOST_ACTIONS:,}")
+        if masks is None:  # its memory is claimed only as masks are seen
+            n_rows = encoding.n_states if encoding.n_states * n_actions <= MOST_MASK_CELLS else 0
+            masks = Masks(forbidden=np.zeros((n_rows, n_actions), bool))
+        super().__init__(
+            encoding=encoding,
+            obs=np.zeros(len(encoding.counts)),
+            n_actions=n_actions,
+            allowed=np.ones(n_actions, bool),
+            masks=masks,
+            probs=np.zeros(n_actions),
+            control=np.zeros(n_controls),
+            **fields,
+        )
+        self.action_space = action_space
+
+
+class Env(Senses):
+    """A running environment. Each kind is a subclass that supplies `start` and `move`; both update the senses.
+
+    Loops call neither: `fastrl.envs.run` does, and adds resets, time limits and the record of episodes.
+    """
+
+    start: Callable[["Env"], None]
+    move: Callable[["Env", int], tuple[float, bool, bool]]  # reward, terminated, truncated
+    max_steps: int
+    elapsed: int
+    under_way: bool
+
+    runs_python = False  # if so, loops keep the GIL instead of competing for it at every step
+    endless = False  # whether it is known that no episode can end
+
+    @property
+    def has_time_limit(self) -> bool:
+        return self.max_steps != NO_LIMIT
+
+    def claim(self) -> bool:
+        """Called before a loop runs. Returns False if something else has disturbed the episode under way."""
+        return True
+
+
+class Policy(Struct):
+    """A way of choosing actions. `choose` returns an allowed action, or fills `control` and returns 0."""
+
+    choose: Callable[["Policy", Senses, Random], int]
+
+
+@inlined
+def accept_observation(env: Env, ended: bool) -> None:
+    """Check the `obs` and `allowed` that code outside fastrl has just written, and derive the rest of the senses."""
+    env.state = standardise(env.encoding, env.obs)
+    if not env.masked:
+        return
+    n_allowed = 0
+    for action in range(env.n_actions):
+        n_allowed += env.allowed[action]
+    if n_allowed == 0 and not ended:
+        raise ValueError("the environment allows no action, although its episode has not ended")
+    for action in range(env.n_actions):
+        if n_allowed == 0:
+            env.allowed[action] = True
+        elif len(env.masks.forbidden):
+            env.masks.forbidden[env.state, action] = not env.allowed[action]
+
+
+@inlined
+def recall_mask(senses: Senses) -> None:
+    """Set `allowed` from what is known of the current state."""
+    for action in range(senses.n_actions):
+        senses.allowed[action] = not senses.masks.forbidden[senses.state, action]

@@ -1,0 +1,179 @@
+"""Running an environment: resets, time limits, the record of episodes, and the pauses in which Python gets a turn.
+
+Every loop has this shape, and `Run.drive` calls it until its budget is spent:
+
+    while proceed(run):
+        action = ...  # from run.env
+        reward, terminated, truncated = step(run, action)
+        ...  # run.env now shows where the step really led, even if the episode has ended
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .._jit import Index, Matrix, Random, Struct, as_index, call, clock, compiled, inlined
+from .episodes import COLUMNS, DISCOUNTED_RETURN, END_STEP, LENGTH, RETURN, TRUNCATED, Episodes
+from .interface import Env, Policy
+
+# Python can raise KeyboardInterrupt, or draw a progress bar, only between calls of a loop.
+SECONDS_PER_CALL = 0.04
+# Quick steps read the clock only now and then: the gap doubles while it stays short, and drops to 1 when it does not.
+LONGEST_GAP, SHORT_GAP_SECONDS = 128, 1e-4
+# Below this a discount is taken as 0, before it turns denormal and slows every step.
+NEGLIGIBLE_DISCOUNT = 1e-200
+
+
+class Run(Struct):
+    """The state that every loop has. An algorithm adds its own in a subclass."""
+
+    loop: Callable[["Run"], None]
+    env: Env
+    rng: Random
+    gamma: float
+
+    steps: Index
+    episodes: Index
+    record: Matrix  # a row for each episode, and spare rows
+    episode_return: float
+    discounted_return: float
+    discount: float
+
+    step_limit: int
+    episode_limit: int
+    finished: bool
+    inside: bool  # still true between calls if an exception ended the last one
+
+    deadline: float
+    last_check: float
+    next_check: int
+    check_gap: int
+
+    def __init__(self, **fields: Any) -> None:
+        super().__init__(record=np.empty((16, len(COLUMNS))), **fields)
+
+    def history(self, first: int = 0) -> Episodes:
+        return Episodes(self.record[first : self.episodes])
+
+    def cut_episode(self) -> None:
+        """An episode has been cut off between two steps. A subclass drops or closes what it holds of it."""
+
+    def prepare(self) -> None:
+        """Make room for the next episode, and truncate the one under way if it cannot go on."""
+        if self.episodes + 2 > len(self.record):
+            record = np.empty((2 * len(self.record), len(COLUMNS)))
+            record[: self.episodes] = self.record[: self.episodes]
+            self.rebind(record=record)
+        self.inside = not self.env.claim() or self.inside
+        if self.inside:
+            self.cut_episode()
+            _abandon_episode(self)
+
+    def drive(self, step_limit: int, episode_limit: int) -> Iterator[None]:
+        """Run the loop until either total is reached, yielding at each pause."""
+        self.step_limit, self.episode_limit, self.finished = step_limit, episode_limit, False
+        enter = _enter_with_gil if self.env.runs_python else _enter
+        while not self.finished:
+            self.prepare()
+            enter(self)
+            yield
+
+
+@inlined
+def _call_loop(run: Run) -> None:
+    run.last_check = clock()
+    run.deadline, run.next_check, run.check_gap = run.last_check + SECONDS_PER_CALL, run.steps, 0
+    run.inside = True
+    call(run.loop, run)
+    run.inside = False
+
+
+@compiled
+def _enter(run: Run) -> None:
+    _call_loop(run)
+
+
+@compiled(nogil=False)
+def _enter_with_gil(run: Run) -> None:
+    _call_loop(run)
+
+
+@compiled
+def _end_episode(run: Run, truncated: bool) -> None:
+    row = run.record[run.episodes]
+    row[RETURN], row[DISCOUNTED_RETURN] = run.episode_return, run.discounted_return
+    row[LENGTH], row[TRUNCATED], row[END_STEP] = run.env.elapsed, truncated, run.steps
+    run.episodes += 1
+    run.env.under_way = False
+    if run.episodes >= min(run.episode_limit, len(run.record) - 1):
+        run.next_check = 0
+
+
+@compiled
+def _abandon_episode(run: Run) -> None:
+    if run.env.under_way and run.env.elapsed:
+        _end_episode(run, True)
+    run.env.under_way = run.inside = False
+
+
+@compiled
+def _may_go_on(run: Run) -> bool:
+    run.finished = run.steps >= run.step_limit or run.episodes >= run.episode_limit
+    now = clock()
+    quick = now - run.last_check < SHORT_GAP_SECONDS
+    run.check_gap = min(2 * run.check_gap + 1, LONGEST_GAP) if quick else 1
+    run.last_check, run.next_check = now, min(run.steps + run.check_gap, run.step_limit)
+    return not run.finished and now < run.deadline and run.episodes < len(run.record) - 1
+
+
+@inlined
+def out_of_time(run: Run) -> bool:
+    """Whether to return to Python now. A loop asks after work that costs far more than a step, such as an update."""
+    return clock() >= run.deadline
+
+
+@inlined
+def proceed(run: Run) -> bool:
+    """Whether to take another step. If so an episode is under way, and `run.env.elapsed` is 0 in a new one."""
+    if run.steps >= run.next_check and not _may_go_on(run):
+        return False
+    env = run.env
+    if not env.under_way:
+        call(env.start, env)
+        env.under_way, env.elapsed = True, 0
+        run.episode_return, run.discounted_return, run.discount = 0.0, 0.0, 1.0
+    return True
+
+
+@inlined
+def step(run: Run, action: int) -> tuple[float, bool, bool]:
+    """Act, and return the reward, terminated and truncated. At most one of the flags is true."""
+    env = run.env
+    if not 0 <= action < env.n_actions or (env.masked and not env.allowed[as_index(action)]):
+        raise IndexError("the policy chose an action that is not allowed")
+    reward, terminated, truncated = call(env.move, env, action)
+    run.steps += 1
+    env.elapsed += 1
+    run.episode_return += reward
+    run.discounted_return += run.discount * reward
+    run.discount = run.discount * run.gamma if run.discount > NEGLIGIBLE_DISCOUNT else 0.0
+    if terminated or truncated or env.elapsed >= env.max_steps:
+        _end_episode(run, not terminated)
+        return reward, terminated, not terminated
+    return reward, False, False
+
+
+class Play(Run):
+    """A run that follows a policy and learns nothing."""
+
+    policy: Policy
+
+    def __init__(self, **fields: Any) -> None:
+        super().__init__(loop=_play, **fields)
+
+
+@compiled
+def _play(run: Play) -> None:
+    while proceed(run):
+        step(run, call(run.policy.choose, run.policy, run.env, run.rng))
