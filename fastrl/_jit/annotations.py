@@ -50,6 +50,8 @@ def numba_type(annotation: Any) -> Any:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
         return arguments[1]
+    if origin is tuple and arguments[-1] is Ellipsis:  # structs of one kind, as an array of their addresses
+        return types.Array(numba_type(arguments[0]), 1, "C", readonly=True)
     if origin is tuple:
         return types.Tuple([numba_type(item) for item in arguments])
     if origin is collections.abc.Callable:

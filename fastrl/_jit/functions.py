@@ -108,7 +108,9 @@ class MachineCode:
 def _emit_call(context: Any, builder: Any, signature: Any, address: Any, arguments: Any) -> Any:
     """Call in Numba's own convention, which unlike C's carries exceptions."""
     convention = context.call_conv
-    function = builder.inttoptr(address, convention.get_function_type(signature.return_type, signature.args).as_pointer())
+    function = builder.inttoptr(
+        address, convention.get_function_type(signature.return_type, signature.args).as_pointer()
+    )
     status, result = convention.call_function(builder, function, signature.return_type, signature.args, arguments)
     with cgutils.if_unlikely(builder, status.is_error):
         convention.return_status_propagate(builder, status)

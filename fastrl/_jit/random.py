@@ -1,4 +1,4 @@
-"""The random numbers of the learning loops: SplitMix64, which is one word of state and inlines to a few instructions."""
+"""The random numbers of the learning loops: SplitMix64, one word of state that inlines to a few instructions."""
 
 from typing import Any
 

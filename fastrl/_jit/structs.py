@@ -43,9 +43,9 @@ def aligned_copy(array: Any) -> Any:
 class Struct:
     """A record whose annotated fields compiled code can use. It may set the numbers and write into the arrays.
 
-    A field is a number, an array, another struct, a compiled function, a `Handle`, a `PythonCall` or a NumPy
-    generator. Numbers start at 0 and arrays empty. Any other field must be given before compiled code reads it. A
-    subclass adds fields after those of its base and can stand in for it.
+    A field is a number, an array, another struct, a tuple of structs, a compiled function, a `Handle`, a `PythonCall`
+    or a NumPy generator. Numbers start at 0 and arrays empty. Any other field must be given before compiled code reads
+    it. A subclass adds fields after those of its base and can stand in for it.
 
     Assigning to an array field copies into the array, so its size cannot change by accident; `rebind` swaps it. An
     array belongs to one struct, because copies and pickles do not keep views: to share it, share that struct.
@@ -120,7 +120,10 @@ class _Field:
             return int(value.handle)
         if isinstance(self.kind, FunctionAddress):
             return int(value.machine_code.address)
-        if not isinstance(value, expected := _CLASSES[self.kind.name]):
+        return self.address_of_struct(value, self.kind)
+
+    def address_of_struct(self, value: Any, kind: "StructType") -> int:
+        if not isinstance(value, expected := _CLASSES[kind.name]):
             raise TypeError(f"{self.name} must be a {expected.__name__}, not {type(value).__name__}")
         return value._address
 
@@ -193,6 +196,29 @@ class _Array(_Field):
         return emit_array(context, builder, self.kind, data, shape)
 
 
+class _Structs(_Array):
+    """A tuple of structs, held as an array of their addresses."""
+
+    def __init__(self, name: str, kind: Any, position: int, role: str | None) -> None:
+        _Field.__init__(self, name, kind, position, role)
+        self.n_words = 2
+
+    def __set__(self, owner: Struct, value: Any) -> None:
+        self.bind(owner, value)
+
+    def bind(self, owner: Struct, value: Any) -> None:
+        items = _StructTuple(value)
+        items.addresses = np.array([self.address_of_struct(item, self.kind.dtype) for item in items], np.intp)
+        bind(vars(owner), self.name, self.position, items, address_of(items.addresses), (len(items),))
+
+
+class _StructTuple(tuple):
+    addresses: Any
+
+    def __reduce__(self) -> Any:
+        return tuple, (tuple(self),)
+
+
 class _Generator(_Field):
     """A real `np.random.Generator`, held as the address of NumPy's `bitgen_t`."""
 
@@ -213,10 +239,11 @@ class _Generator(_Field):
 
 def _field_for(name: str, annotation: Any, position: int) -> _Field:
     kind = numba_type(annotation)
-    _, role, *_ = (*getattr(annotation, "__metadata__", ()), None, None)
+    extras = typing.get_args(annotation)[2:] if typing.get_origin(annotation) is typing.Annotated else ()
+    role = extras[0] if extras else None
     field_class = _Field
     if isinstance(kind, types.Array):
-        field_class = _Array
+        field_class = _Structs if isinstance(kind.dtype, StructType) else _Array
     elif kind is types.npy_rng:
         field_class = _Generator
     elif isinstance(kind, types.Number | types.Boolean) and role in (None, "index"):

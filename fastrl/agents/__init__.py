@@ -1,4 +1,4 @@
-"""Agents: the base class, then one file for each algorithm."""
+"""Agents: the base class and what it shares, then a package for each family with a file for each algorithm."""
 
 import lazy_loader
 

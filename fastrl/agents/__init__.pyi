@@ -1,4 +1,2 @@
 from .base import Agent as Agent
-from .dqn import DQN as DQN
-from .q_learning import QLearning as QLearning
-from .reinforce import REINFORCE as REINFORCE
+from .setup import Setup as Setup

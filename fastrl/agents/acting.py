@@ -43,7 +43,9 @@ class Actor(Senses):
             return _NO_MASKS
         masks = np.asarray(mask)
         if masks.shape not in ((self.n_actions,), (n_rows, self.n_actions)):
-            raise ValueError(f"mask must have shape ({self.n_actions},) or (batch, {self.n_actions}), not {masks.shape}")
+            raise ValueError(
+                f"mask must have shape ({self.n_actions},) or (batch, {self.n_actions}), not {masks.shape}"
+            )
         if not np.isin(masks, (0, 1)).all() or not masks.any(axis=-1).all():
             raise ValueError("mask must hold only 0 and 1, and allow at least one action for each observation")
         return np.broadcast_to(masks, (n_rows, self.n_actions)).astype(bool, order="C")

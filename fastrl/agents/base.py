@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ..envs.registry import Source
 from ..envs.run import Play, Run
 from .acting import Actor
 from .progress import Progress
+from .setup import Setup
 
 Callback = Callable[[Any], Any]
 
@@ -24,29 +25,20 @@ EVALUATION_STEP_LIMIT = 10_000
 class Agent:
     """A `Run` and the loop that advances it.
 
-    A subclass calls `_open` for the common fields of its run, sets `_run`, and defines `_make_policy`.
+    A subclass makes a `Setup`, builds its run from it, passes both to this constructor, and defines `make_policy`.
     """
 
-    continuous_actions: ClassVar[bool] = False
-    stochastic: ClassVar[bool] = False  # whether the policy that it learns is its sampling policy
+    stochastic = False  # whether the policy that it learns is its sampling policy
 
-    _run: Any
-
-    def _open(self, env: Any, gamma: float, seed: Any) -> tuple[dict[str, Any], int]:
-        """The fields that every `Run` needs but its `loop`, and a seed for the algorithm's own set-up."""
-        gamma = _checks.fraction("gamma", gamma)
-        env_seed, run_seed, self._actor_seed, self._evaluation_seed, own_seed = draw_seeds(seed, 5)
-        self._source = Source(env)
-        opened = self._source.open(env_seed)
-        if len(opened.control) and not self.continuous_actions:
-            raise TypeError(f"{type(self).__name__} needs a Discrete action space, not {opened.action_space}")
+    def __init__(self, setup: Setup, run: Run) -> None:
+        self._run: Any = run
+        self._source, self._actor_seed, self._evaluation_seed = setup.source, setup.actor_seed, setup.evaluation_seed
         self._n_evaluations = 0
         self._learning = threading.Lock()
         self._actor: Actor | None = None
         self._policies: dict[bool, Policy] = {}
-        return {"env": opened, "rng": Random(state=run_seed), "gamma": gamma}, own_seed
 
-    def _make_policy(self, sample: bool) -> Policy:
+    def make_policy(self, sample: bool) -> Policy:
         """The greedy or the sampling policy. It follows the agent as it learns, and has working arrays of its own."""
         raise NotImplementedError
 
@@ -83,7 +75,7 @@ class Agent:
         env = self._run.env
         if not env.encoding.n_states:
             raise TypeError(f"a policy is a table only for discrete observations, not {env.encoding.space}: use act")
-        return Actor(env, 0).table(self._make_policy(self.stochastic), self.stochastic)
+        return Actor(env, 0).table(self.make_policy(self.stochastic), self.stochastic)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} after {self.steps:,} steps and {self._run.episodes:,} episodes>"
@@ -138,7 +130,7 @@ class Agent:
         sample = _checks.flag("sample", sample)
         if self._actor is None:
             self._actor = Actor(self._run.env, self._actor_seed)
-        policy = self._policies.get(sample) or self._policies.setdefault(sample, self._make_policy(sample))
+        policy = self._policies.get(sample) or self._policies.setdefault(sample, self.make_policy(sample))
         return self._actor.act(policy, obs, mask)
 
     def evaluate(
@@ -166,7 +158,7 @@ class Agent:
         if max_steps is None and not opened.has_time_limit:
             limit = EVALUATION_STEP_LIMIT
         opened.max_steps = min(opened.max_steps, limit)
-        play = Play(env=opened, rng=Random(state=policy_seed), gamma=self.gamma, policy=self._make_policy(sample))
+        play = Play(env=opened, rng=Random(state=policy_seed), gamma=self.gamma, policy=self.make_policy(sample))
         with contextlib.closing(Progress(play, "evaluating", None, episodes, None)) as bar:
             for _ in play.drive(NO_LIMIT, episodes):
                 bar.update()
@@ -176,6 +168,8 @@ class Agent:
         own = self._run.env
         if not own.encoding.matches(other.encoding):
             raise ValueError(f"the agent learned on observations of {own.encoding.space}, not {other.encoding.space}")
-        layouts = [(env.n_actions, env.action_space.shape, getattr(env.action_space, "start", 0)) for env in (own, other)]
+        layouts = [
+            (env.n_actions, env.action_space.shape, getattr(env.action_space, "start", 0)) for env in (own, other)
+        ]
         if layouts[0] != layouts[1]:
             raise ValueError(f"the agent learned with actions of {own.action_space}, not {other.action_space}")

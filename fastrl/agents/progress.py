@@ -9,7 +9,7 @@ QUIET_SECONDS = 2.0
 
 
 class Progress:
-    """Counts a run's steps, or its episodes if `steps` is None. With `show=None` it appears once the run proves long."""
+    """Counts a run's steps, or its episodes if `steps` is None. With `show=None` it appears only on a long run."""
 
     def __init__(self, run: Run, label: str, steps: int | None, episodes: int | None, show: bool | None) -> None:
         self._run, self._label = run, label

@@ -6,13 +6,28 @@ from typing import Annotated, Any
 import numba
 import numpy as np
 
-from .._jit import Index, Ints, Random, Struct, Vector, aligned_zeros, as_index, compiled, inlined, prefetch, select, uniform
+from .._jit import (
+    Index,
+    Ints,
+    Random,
+    Struct,
+    Vector,
+    aligned_zeros,
+    as_index,
+    compiled,
+    inlined,
+    prefetch,
+    select,
+    uniform,
+)
 from ..mdp import MDP
 from ..spaces import Encoding
 from .interface import NO_LIMIT, Env, Masks, recall_mask
 
 # A slot holds both of its outcomes, so a draw reads one cache line. `target` is 2 * next state + terminated.
-SLOT = np.dtype([("threshold", "f8"), ("reward", "f8"), ("other_reward", "f8"), ("target", "u4"), ("other_target", "u4")])
+SLOT = np.dtype(
+    [("threshold", "f8"), ("reward", "f8"), ("other_reward", "f8"), ("target", "u4"), ("other_target", "u4")]
+)
 SLOT_BYTES = SLOT.itemsize
 Slots = Annotated[Any, numba.from_dtype(SLOT)[::1]]
 PREFETCH_BYTES = 512
@@ -22,7 +37,7 @@ class AliasTable(Struct):
     """One distribution for each state and action.
 
     Where they have nearly the same number of outcomes, each gets `width` slots, ordered by state, slot and action: a
-    slot's place is then known, and can be prefetched, before the action is. Otherwise `width` is 0 and `first` delimits.
+    slot's place is then known, and can be prefetched, before the action is. If not, `width` is 0 and `first` delimits.
     """
 
     slots: Slots
@@ -39,7 +54,14 @@ class AliasTable(Struct):
 
 @compiled
 def _fill(
-    table: AliasTable, n_actions: int, first: Ints, prob: Vector, reward: Vector, target: Ints, mass: Vector, order: Ints
+    table: AliasTable,
+    n_actions: int,
+    first: Ints,
+    prob: Vector,
+    reward: Vector,
+    target: Ints,
+    mass: Vector,
+    order: Ints,
 ) -> None:
     for pair in range(len(first) - 1):
         begin, count = first[pair], first[pair + 1] - first[pair]
@@ -47,7 +69,11 @@ def _fill(
             continue
         width, origin, stride = count, begin, 1
         if table.width:
-            width, origin, stride = table.width, pair // n_actions * table.width * n_actions + pair % n_actions, n_actions
+            width, origin, stride = (
+                table.width,
+                pair // n_actions * table.width * n_actions + pair % n_actions,
+                n_actions,
+            )
         total = 0.0
         for i in range(count):
             total += prob[begin + i]
@@ -98,7 +124,9 @@ class _Model:
         states = np.flatnonzero(mdp.start_probs)
         if not len(states) or mdp.terminal[states].any():
             raise ValueError("this MDP can start in a terminal state, and such an episode has no step to simulate")
-        self.starts = AliasTable(1, np.array([0, len(states)]), mdp.start_probs[states], np.zeros(len(states)), 2 * states)
+        self.starts = AliasTable(
+            1, np.array([0, len(states)]), mdp.start_probs[states], np.zeros(len(states)), 2 * states
+        )
         self.encoding, self.action_space = Encoding(mdp.observation_space), mdp.action_space
         self.masked = not mdp.mask.all()
         self.masks = Masks(forbidden=~mdp.mask if self.masked else np.zeros((0, mdp.n_actions), bool))

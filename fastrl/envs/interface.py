@@ -61,8 +61,13 @@ class Env(Senses):
     start: Callable[["Env"], None]
     move: Callable[["Env", int], tuple[float, bool, bool]]  # reward, terminated, truncated
     max_steps: int
-    elapsed: int
+
+    # The episode under way.
     under_way: bool
+    elapsed: int
+    episode_return: float
+    discounted_return: float
+    discount: float
 
     runs_python = False  # if so, loops keep the GIL instead of competing for it at every step
     endless = False  # whether it is known that no episode can end

@@ -29,7 +29,9 @@ def _build(recipe: Any) -> Any:
     env = recipe() if callable(recipe) and not isinstance(recipe, gymnasium.Env) else recipe
     env = make(env) if isinstance(env, str) else env
     if not isinstance(env, MDP | CartPole | gymnasium.Env):
-        raise TypeError(f"env must be an id, an MDP, a Gymnasium environment or a function that returns one, not {env!r}")
+        raise TypeError(
+            f"env must be an id, an MDP, a Gymnasium environment or a function that returns one, not {env!r}"
+        )
     return env
 
 

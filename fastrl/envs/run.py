@@ -6,9 +6,11 @@ Every loop has this shape, and `Run.drive` calls it until its budget is spent:
         action = ...  # from run.env
         reward, terminated, truncated = step(run, action)
         ...  # run.env now shows where the step really led, even if the episode has ended
+
+A loop over several environments lists them in `Run.environments`, and takes turns with `proceed_in` and `step_in`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,9 +38,6 @@ class Run(Struct):
     steps: Index
     episodes: Index
     record: Matrix  # a row for each episode, and spare rows
-    episode_return: float
-    discounted_return: float
-    discount: float
 
     step_limit: int
     episode_limit: int
@@ -56,19 +55,26 @@ class Run(Struct):
     def history(self, first: int = 0) -> Episodes:
         return Episodes(self.record[first : self.episodes])
 
+    def environments(self) -> Sequence[Env]:
+        return (self.env,)
+
     def cut_episode(self) -> None:
         """An episode has been cut off between two steps. A subclass drops or closes what it holds of it."""
 
     def prepare(self) -> None:
         """Make room for the next episode, and truncate the one under way if it cannot go on."""
-        if self.episodes + 2 > len(self.record):
-            record = np.empty((2 * len(self.record), len(COLUMNS)))
+        envs = self.environments()
+        if self.episodes + len(envs) >= len(self.record):
+            record = np.empty((2 * len(self.record) + len(envs), len(COLUMNS)))
             record[: self.episodes] = self.record[: self.episodes]
             self.rebind(record=record)
-        self.inside = not self.env.claim() or self.inside
+        for env in envs:
+            self.inside = not env.claim() or self.inside
         if self.inside:
             self.cut_episode()
-            _abandon_episode(self)
+            for env in envs:
+                _abandon_episode(self, env)
+            self.inside = False
 
     def drive(self, step_limit: int, episode_limit: int) -> Iterator[None]:
         """Run the loop until either total is reached, yielding at each pause."""
@@ -100,21 +106,21 @@ def _enter_with_gil(run: Run) -> None:
 
 
 @compiled
-def _end_episode(run: Run, truncated: bool) -> None:
+def _end_episode(run: Run, env: Env, truncated: bool) -> None:
     row = run.record[run.episodes]
-    row[RETURN], row[DISCOUNTED_RETURN] = run.episode_return, run.discounted_return
-    row[LENGTH], row[TRUNCATED], row[END_STEP] = run.env.elapsed, truncated, run.steps
+    row[RETURN], row[DISCOUNTED_RETURN] = env.episode_return, env.discounted_return
+    row[LENGTH], row[TRUNCATED], row[END_STEP] = env.elapsed, truncated, run.steps
     run.episodes += 1
-    run.env.under_way = False
+    env.under_way = False
     if run.episodes >= min(run.episode_limit, len(run.record) - 1):
         run.next_check = 0
 
 
 @compiled
-def _abandon_episode(run: Run) -> None:
-    if run.env.under_way and run.env.elapsed:
-        _end_episode(run, True)
-    run.env.under_way = run.inside = False
+def _abandon_episode(run: Run, env: Env) -> None:
+    if env.under_way and env.elapsed:
+        _end_episode(run, env, True)
+    env.under_way = False
 
 
 @compiled
@@ -134,34 +140,48 @@ def out_of_time(run: Run) -> bool:
 
 
 @inlined
-def proceed(run: Run) -> bool:
-    """Whether to take another step. If so an episode is under way, and `run.env.elapsed` is 0 in a new one."""
-    if run.steps >= run.next_check and not _may_go_on(run):
-        return False
-    env = run.env
+def ensure_episode(env: Env) -> None:
+    """Start an episode unless one is under way. `env.elapsed` is 0 in a new one."""
     if not env.under_way:
         call(env.start, env)
         env.under_way, env.elapsed = True, 0
-        run.episode_return, run.discounted_return, run.discount = 0.0, 0.0, 1.0
+        env.episode_return, env.discounted_return, env.discount = 0.0, 0.0, 1.0
+
+
+@inlined
+def proceed_in(run: Run, env: Env) -> bool:
+    """Whether to take another step. If so an episode is under way in `env`."""
+    if run.steps >= run.next_check and not _may_go_on(run):
+        return False
+    ensure_episode(env)
     return True
 
 
 @inlined
-def step(run: Run, action: int) -> tuple[float, bool, bool]:
+def step_in(run: Run, env: Env, action: int) -> tuple[float, bool, bool]:
     """Act, and return the reward, terminated and truncated. At most one of the flags is true."""
-    env = run.env
     if not 0 <= action < env.n_actions or (env.masked and not env.allowed[as_index(action)]):
         raise IndexError("the policy chose an action that is not allowed")
     reward, terminated, truncated = call(env.move, env, action)
     run.steps += 1
     env.elapsed += 1
-    run.episode_return += reward
-    run.discounted_return += run.discount * reward
-    run.discount = run.discount * run.gamma if run.discount > NEGLIGIBLE_DISCOUNT else 0.0
+    env.episode_return += reward
+    env.discounted_return += env.discount * reward
+    env.discount = env.discount * run.gamma if env.discount > NEGLIGIBLE_DISCOUNT else 0.0
     if terminated or truncated or env.elapsed >= env.max_steps:
-        _end_episode(run, not terminated)
+        _end_episode(run, env, not terminated)
         return reward, terminated, not terminated
     return reward, False, False
+
+
+@inlined
+def proceed(run: Run) -> bool:
+    return proceed_in(run, run.env)
+
+
+@inlined
+def step(run: Run, action: int) -> tuple[float, bool, bool]:
+    return step_in(run, run.env, action)
 
 
 class Play(Run):

@@ -16,7 +16,7 @@ ZERO = np.float32(0)
 
 
 class Adam(Struct):
-    """Moves `network.params` against `network.grads`, after scaling a gradient down to `max_grad_norm` if one is given."""
+    """Moves `network.params` against `network.grads`, after scaling a gradient down to any `max_grad_norm`."""
 
     network: MLP
     mean: Vector32

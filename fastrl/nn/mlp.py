@@ -116,7 +116,7 @@ def _as_float32(name: str, values: ArrayLike) -> Any:
     array = np.asarray(values)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
-    return np.require(array, np.float32, "CAW") if array.dtype != np.float32 or not array.flags.carray else array
+    return np.array(array, np.float32, order="C") if array.dtype != np.float32 or not array.flags.carray else array
 
 
 class Tape(Struct):

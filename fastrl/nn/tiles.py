@@ -54,7 +54,9 @@ def _finished(code: Emitter, total: Any, finish: int, load_saved: Callable[[], A
     return code.builder.fmul(total, code.multiply_add(code.builder.fneg(saved), saved, code.constant(1)))
 
 
-def _for_each_tile(code: Emitter, rows: Integer, heights: tuple[int, ...], tile: Callable[[Integer, int], None]) -> None:
+def _for_each_tile(
+    code: Emitter, rows: Integer, heights: tuple[int, ...], tile: Callable[[Integer, int], None]
+) -> None:
     done = code.integer(0)
     for height in heights:
         stop = done + (rows - done) // height * height
@@ -105,7 +107,7 @@ def panel(
 
 
 def _lane_sums(code: Emitter, vectors: list[Any]) -> Any:
-    """One vector whose lane i is the sum of vectors[i], added in an order that does not depend on how many there are."""
+    """One vector whose lane i is the sum of vectors[i], added in an order that does not depend on their number."""
     for _ in range(LANES.bit_length() - 1):
         pairs = zip(vectors[::2], [*vectors[1::2], code.constant(0)], strict=False)
         vectors = [

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from .._jit import Matrix, Random, aligned_zeros, compiled
-from ..envs.interface import Policy, Senses
-from ..envs.run import Run, proceed, step
-from ..schedules import Schedule, as_schedule, value_at
-from .base import Agent
-from .choices import best_score, epsilon_greedy, greedy
+from ..._jit import Matrix, Random, aligned_zeros, compiled
+from ...envs.interface import Policy, Senses
+from ...envs.run import Run, proceed, step
+from ...schedules import Schedule, as_schedule, value_at
+from ..base import Agent
+from ..choices import best_score, epsilon_greedy, greedy
+from ..setup import Setup
 
 MOST_CELLS = 2**31
 
@@ -59,8 +60,8 @@ class QLearning(Agent):
         epsilon: float | Schedule = 0.1,
         seed: Any = None,
     ) -> None:
-        fields, _ = self._open(env, gamma, seed)
-        opened = fields["env"]
+        setup = Setup(env, gamma, seed)
+        opened = setup.env
         shape = opened.encoding.n_states, opened.n_actions
         if not 0 < shape[0] * shape[1] <= MOST_CELLS:
             raise ValueError(
@@ -70,15 +71,16 @@ class QLearning(Agent):
         q = aligned_zeros(shape)
         if opened.masked:
             q[opened.masks.forbidden] = -np.inf
-        self._run = QLearningRun(
+        run = QLearningRun(
             loop=_loop,
             q=q,
             learning_rate=as_schedule("learning_rate", learning_rate, 1),
             epsilon=as_schedule("epsilon", epsilon, 1),
-            **fields,
+            **setup.fields,
         )
+        super().__init__(setup, run)
 
-    def _make_policy(self, sample: bool) -> Policy:
+    def make_policy(self, sample: bool) -> Policy:
         return TablePolicy(choose=_choose, run=self._run, sample=sample)
 
     @property

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from .. import kernels
-from .._jit import Flags, FlagTable, Handle, Ints, Matrix32, Struct, Vector32, compiled, inlined
-from ..envs.interface import Env
-from ..replay import ReplayBuffer
+from ... import kernels
+from ..._jit import Flags, FlagTable, Handle, Ints, Matrix32, Struct, Vector32, compiled, inlined
+from ...envs.interface import Env
+from ...replay import ReplayBuffer
 
 
 class Memory(Struct):

@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._jit import Ints, Random, Struct, Vector32, as_index, compiled, inlined, uniform
-from ..envs.interface import Policy, Senses
-from ..envs.run import Run, out_of_time, proceed, step
-from ..nn import MLP, Adam, Tape, adam_step, backward, forward, tape_deltas, tape_inputs, tape_outputs
-from ..schedules import Schedule, as_schedule, linear, value_at
-from ..spaces import encode
-from .base import Agent
-from .choices import any_action, epsilon_greedy, fair_greedy, greedy
+from ... import _checks
+from ..._jit import Ints, Random, Struct, Vector32, as_index, compiled, inlined, uniform
+from ...envs.interface import Policy, Senses
+from ...envs.run import Run, out_of_time, proceed, step
+from ...nn import MLP, Adam, Tape, adam_step, backward, forward, tape_deltas, tape_inputs, tape_outputs
+from ...schedules import Schedule, as_schedule, linear, value_at
+from ...spaces import encode
+from ..base import Agent
+from ..choices import any_action, epsilon_greedy, fair_greedy, greedy
+from ..networks import network_for, outputs_for
+from ..setup import Setup
 from .memory import Memory, draw_batch, note_observation, remember
-from .networks import network_for, outputs_for
 
 LOSSES = {"huber": 1.0, "squared": np.inf}  # the error beyond which each grows only linearly
 MOST_KEPT_VALUES = 2**17
@@ -168,8 +169,8 @@ class DQN(Agent):
         max_grad_norm: float | None = 10.0,
         seed: Any = None,
     ) -> None:
-        fields, own_seed = self._open(env, gamma, seed)
-        rng, opened = np.random.default_rng(own_seed), fields["env"]
+        setup = Setup(env, gamma, seed)
+        rng, opened = setup.rng, setup.env
         batch_size, buffer_size = _checks.count("batch_size", batch_size), _checks.count("buffer_size", buffer_size)
         network = network_for(opened, hidden, opened.n_actions, activation, rng)
         n_kept = min(1 << (buffer_size - 1).bit_length(), MOST_KEPT_VALUES)
@@ -181,13 +182,13 @@ class DQN(Agent):
             missing=np.zeros(batch_size, np.int64),
             values=np.zeros(batch_size, np.float32),
         )
-        self._run = DQNRun(
+        run = DQNRun(
             loop=_loop,
             network=network,
             adam=Adam(network, max_grad_norm=max_grad_norm),
             tape=Tape(network, batch_size),
             target=target,
-            memory=Memory(opened, buffer_size, batch_size, fields["gamma"], rng),
+            memory=Memory(opened, buffer_size, batch_size, setup.gamma, rng),
             learning_rate=as_schedule("learning_rate", learning_rate),
             epsilon=as_schedule("epsilon", epsilon, 1),
             huber_limit=LOSSES[_checks.choice("loss", loss, LOSSES)],
@@ -195,10 +196,11 @@ class DQN(Agent):
             train_freq=_checks.count("train_freq", train_freq),
             gradient_steps=_checks.count("gradient_steps", gradient_steps),
             target_update_interval=_checks.count("target_update_interval", target_update_interval),
-            **fields,
+            **setup.fields,
         )
+        super().__init__(setup, run)
 
-    def _make_policy(self, sample: bool) -> Policy:
+    def make_policy(self, sample: bool) -> Policy:
         return DQNPolicy(choose=_choose, run=self._run, tape=Tape(self.network, 1), sample=sample)
 
     @property

@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks, kernels
-from .._jit import Index, Ints, Random, Struct, Vector, Vector32, as_index, compiled, inlined, vector_at
-from ..envs.interface import Policy, Senses
-from ..envs.run import Run, out_of_time, proceed, step
-from ..nn import MLP, Adam, Tape, adam_step, backward, forward, tape_deltas, tape_inputs, tape_outputs
-from ..schedules import Schedule, as_schedule, value_at
-from .base import Agent
-from .choices import draw_action, greedy, softmax
-from .networks import network_for, outputs_for
+from ... import _checks, kernels
+from ..._jit import Index, Ints, Random, Struct, Vector, Vector32, as_index, compiled, inlined, vector_at
+from ...envs.interface import Policy, Senses
+from ...envs.run import Run, out_of_time, proceed, step
+from ...nn import MLP, Adam, Tape, adam_step, backward, forward, tape_deltas, tape_inputs, tape_outputs
+from ...schedules import Schedule, as_schedule, value_at
+from ..base import Agent
+from ..choices import draw_action, greedy, softmax
+from ..networks import network_for, outputs_for
+from ..setup import Setup
 
 LONGEST_EPISODE = 10_000
 
@@ -152,11 +153,11 @@ class REINFORCE(Agent):
         episodes_per_update: int = 1,
         seed: Any = None,
     ) -> None:
-        fields, own_seed = self._open(env, gamma, seed)
-        rng, opened = np.random.default_rng(own_seed), fields["env"]
+        setup = Setup(env, gamma, seed)
+        rng, opened = setup.rng, setup.env
         rows, baseline = min(opened.max_steps, LONGEST_EPISODE), _checks.flag("baseline", baseline)
         network = network_for(opened, hidden, opened.n_actions, activation, rng)
-        self._run = ReinforceRun(
+        run = ReinforceRun(
             loop=_loop,
             actor=Learner(network, rows),
             has_baseline=baseline,
@@ -165,12 +166,13 @@ class REINFORCE(Agent):
             actions=np.zeros(rows, np.int64),
             rewards=np.zeros(rows),
             returns=np.zeros(rows),
-            **fields,
+            **setup.fields,
         )
+        super().__init__(setup, run)
         if baseline:
             self._run.critic = Learner(network_for(opened, network.sizes[1:-1], 1, activation, rng), rows)
 
-    def _make_policy(self, sample: bool) -> Policy:
+    def make_policy(self, sample: bool) -> Policy:
         return SoftmaxPolicy(choose=_choose, network=self.network, tape=Tape(self.network, 1), sample=sample)
 
     @property

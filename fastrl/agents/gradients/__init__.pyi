@@ -1,0 +1,1 @@
+from .reinforce import REINFORCE as REINFORCE

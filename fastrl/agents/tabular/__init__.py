@@ -1,0 +1,5 @@
+"""Monte Carlo and temporal-difference learning, with tables or linear features."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,1 @@
+from .q_learning import QLearning as QLearning
