@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import _checks
 from .._jit import Struct, Vector32, aligned_zeros, compiled
-from .mlp import MLP
+from .mlp import Parameters
 
 # The moments of a weight that gets no gradient decay into denormal numbers, which many processors handle a hundred
 # times slower. Below these sizes they are set to 0; with the default eps they could not have moved a weight.
@@ -18,7 +18,7 @@ ZERO = np.float32(0)
 class Adam(Struct):
     """Moves `network.params` against `network.grads`, after scaling a gradient down to any `max_grad_norm`."""
 
-    network: MLP
+    network: Parameters
     mean: Vector32
     mean_square: Vector32
     learning_rate: float
@@ -31,7 +31,7 @@ class Adam(Struct):
 
     def __init__(
         self,
-        network: MLP,
+        network: Parameters,
         *,
         learning_rate: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),

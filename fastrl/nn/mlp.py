@@ -25,15 +25,20 @@ def _frozen(numbers: Iterable[int]) -> Ints:
     return array
 
 
-class MLP(Struct):
+class Parameters(Struct):
+    """Anything that `Adam` can train: flat parameters, and a loss's gradient with respect to them."""
+
+    params: Vector32
+    grads: Vector32
+
+
+class MLP(Parameters):
     """A float32 network with the layer sizes `sizes`, `activation` between its layers and a linear output.
 
     `params` and `grads` are flat and live. For each layer they hold its (inputs, outputs) weights, then its biases.
     Both start uniform within 1 / sqrt(inputs) of 0.
     """
 
-    params: Vector32
-    grads: Vector32
     widths: Ints
     offsets: Ints  # where each layer starts in params
     activation_code: int
@@ -174,6 +179,12 @@ def tape_deltas(network: MLP, tape: Tape) -> Matrix32:
     return _level(network, tape, tape.deltas, len(network.widths) - 1, 0, tape.rows)
 
 
+@inlined
+def tape_input_deltas(network: MLP, tape: Tape) -> Matrix32:
+    """Where `backward_to_inputs` writes."""
+    return _level(network, tape, tape.deltas, 0, 0, tape.rows)
+
+
 @compiled
 def forward(network: MLP, tape: Tape, first: int, rows: int) -> None:
     """Run the network on `rows` rows of the tape, from row `first` on."""
@@ -194,9 +205,21 @@ def backward(network: MLP, tape: Tape, rows: int) -> None:
         weight_grad, bias_grad = layer_of(network, network.grads, layer)
         layer_gradients(x, delta, tape.scratch, weight_grad, bias_grad)
         if layer > 0:
-            weight, _ = layer_of(network, network.params, layer)
-            earlier = _level(network, tape, tape.deltas, layer, 0, rows)
-            input_delta(delta, weight, x, network.activation_code, tape.scratch, earlier)
+            _carry_back(network, tape, layer, rows, network.activation_code)
+
+
+@compiled
+def backward_to_inputs(network: MLP, tape: Tape, rows: int, activation: int) -> None:
+    """After `backward`, carry the gradient on to the inputs, and through the `activation` that produced them."""
+    _carry_back(network, tape, 0, rows, activation)
+
+
+@inlined
+def _carry_back(network: MLP, tape: Tape, layer: int, rows: int, activation: int) -> None:
+    weight, _ = layer_of(network, network.params, layer)
+    x = _level(network, tape, tape.activations, layer, 0, rows)
+    delta = _level(network, tape, tape.deltas, layer + 1, 0, rows)
+    input_delta(delta, weight, x, activation, tape.scratch, _level(network, tape, tape.deltas, layer, 0, rows))
 
 
 @inlined
