@@ -1,7 +1,7 @@
 """Whole matrix products and transposes, cut into tiles. Matrices are given by address, with strides in floats."""
 
 from .._jit import Matrix32, Vector32, compiled, inlined, matrix_at
-from .tiles import FROM_OUT, LINEAR, WIDEST, narrow_panel, panel, transpose_block
+from .tiles import FROM_OUT, LINEAR, WIDEST, WIDEST_ROW, narrow_panel, panel, row_panel, transpose_block
 from .vectors import LANES
 
 FLOAT_BYTES = 4
@@ -23,19 +23,23 @@ def product(
 
     A row of the result has the same bits wherever it stands in the batch.
     """
-    first = 0
+    first, widest = 0, WIDEST_ROW if rows == 1 else WIDEST
     while first < columns:
         # Even shares keep every panel wide, and the last one at least a whole vector.
         vectors = (columns - first + LANES - 1) // LANES
-        width = columns - first if vectors <= WIDEST else LANES * (WIDEST if vectors >= 2 * WIDEST else vectors // 2)
+        width = columns - first if vectors <= widest else LANES * (widest if vectors >= 2 * widest else vectors // 2)
         shift = first * FLOAT_BYTES
         k = 0
         while k < depth:
-            panel(
-                rows, width, min(DEEPEST, depth - k), a + k * a_step * FLOAT_BYTES, a_row, a_step,
+            piece = (
+                width, min(DEEPEST, depth - k), a + k * a_step * FLOAT_BYTES, a_row, a_step,
                 b + k * b_row * FLOAT_BYTES + shift, b_row, out + shift, out_row, FROM_OUT if k else start,
                 bias + shift, finish if k + DEEPEST >= depth else LINEAR, saved + shift,
             )  # fmt: skip
+            if rows == 1:
+                row_panel(*piece)
+            else:
+                panel(rows, *piece)
             k += DEEPEST
         first += width
 

@@ -23,6 +23,8 @@ HEIGHTS = (
     else {1: (8, 4, 1), 2: (6, 2, 1), 3: (4, 2, 1)}
 )
 WIDEST = max(HEIGHTS)
+# A lone row needs more sums in flight than that, to hide the latency of each addition.
+WIDEST_ROW = 8
 # Up to this many columns, vectors are better spent along the sum than across the columns.
 NARROW = min(4, LANES // 2)
 
@@ -65,13 +67,12 @@ def _for_each_tile(
         done = stop
 
 
-@_tile_code
-def panel(
-    code: Emitter, rows: Integer, columns: Integer, depth: Integer, a: Integer, a_row: Integer, a_step: Integer,
-    b: Integer, b_row: Integer, out: Integer, out_row: Integer, start: Integer, bias: Integer, finish: Integer,
-    saved: Integer,
+def _panel(
+    heights: dict[int, tuple[int, ...]], code: Emitter, rows: Integer, columns: Integer, depth: Integer, a: Integer,
+    a_row: Integer, a_step: Integer, b: Integer, b_row: Integer, out: Integer, out_row: Integer, start: Integer,
+    bias: Integer, finish: Integer, saved: Integer,
 ) -> None:  # fmt: skip
-    """out = finish(start + a @ b), for at most WIDEST vectors of columns. `saved` is laid out like `out`."""
+    """out = finish(start + a @ b), for one tile's width of columns. `saved` is laid out like `out`."""
     builder = code.builder
 
     def tile(row: Integer, height: int, offsets: list[Any], mask: Any) -> None:
@@ -95,15 +96,25 @@ def panel(
             code.store(builder.load(sums[cell]), out, place, mask)
 
     def tiles(offsets: list[Any], mask: Any = None) -> None:
-        _for_each_tile(code, rows, HEIGHTS[len(offsets)], lambda row, height: tile(row, height, offsets, mask))
+        _for_each_tile(code, rows, heights[len(offsets)], lambda row, height: tile(row, height, offsets, mask))
 
     with builder.if_else(columns < LANES) as (part_of_a_vector, whole_vectors):
         with part_of_a_vector:
             tiles([0], code.first_lanes(columns))
         with whole_vectors:
             # The last vector is moved back to end at the edge. It repeats a few columns, and needs no mask.
-            for width in code.cases((columns + (LANES - 1)) // LANES, HEIGHTS):
+            for width in code.cases((columns + (LANES - 1)) // LANES, heights):
                 tiles([*range(0, (width - 1) * LANES, LANES), columns - LANES])
+
+
+@_tile_code
+def panel(code: Emitter, *arguments: Integer) -> None:
+    _panel(HEIGHTS, code, *arguments)
+
+
+@_tile_code
+def row_panel(code: Emitter, *arguments: Integer) -> None:
+    _panel(dict.fromkeys(range(1, WIDEST_ROW + 1), (1,)), code, code.integer(1), *arguments)
 
 
 def _lane_sums(code: Emitter, vectors: list[Any]) -> Any:

@@ -79,8 +79,8 @@ class Emitter:
         return self.where(x, "<", -limit, self.constant(-limit), x)
 
     def tanh(self, x: Any) -> Any:
-        """A minimax fit of x P(x^2) / Q(x^2) on [-9, 9], beyond which tanh rounds to 1. Its own error is 2e-8."""
-        x = self.clip(x, 9.0)
+        """A minimax fit of x P(x^2) / Q(x^2) on [-8, 8], beyond which tanh is nearly 1. Its error is under 5e-7."""
+        x = self.clip(x, 8.0)
         square = self.builder.fmul(x, x)
 
         def polynomial(*coefficients: float) -> Any:
@@ -89,9 +89,9 @@ class Emitter:
                 total = self.multiply_add(total, square, self.constant(coefficient))
             return total
 
-        numerator = polynomial(1.3419825e-08, 2.06612647e-05, 0.0034989962, 0.133839804, 1.0)
-        denominator = polynomial(7.8047306e-07, 0.000329103858, 0.0258902068, 0.467173019, 1.0)
-        return self.clip(self.builder.fdiv(self.builder.fmul(x, numerator), denominator), 1.0)
+        numerator = polynomial(1.14205571e-05, 0.00295026449, 0.129249604, 1.0)
+        denominator = polynomial(2.45678606e-07, 0.000238563478, 0.0238124392, 0.462581897, 1.0)
+        return self.builder.fdiv(self.builder.fmul(x, numerator), denominator)
 
     def variable(self, value: Any) -> Any:
         """A mutable cell, for the builder's `load` and `store`. LLVM keeps it in a register."""
