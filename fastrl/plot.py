@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _checks
+from ._extras import require
 
 
 def learning_curve(
@@ -15,18 +16,10 @@ def learning_curve(
     x, y = np.asarray(steps), np.asarray(returns, float)
     window = max(len(y) // 50, 1) if window is None else _checks.count("window", window)
     if ax is None:
-        _, ax = _pyplot().subplots()
+        _, ax = require("matplotlib.pyplot", "drawing").subplots()
     sums, ends = np.concatenate([[0], y.cumsum()]), np.arange(1, len(y) + 1)
     starts = np.maximum(ends - window, 0)
     (line,) = ax.plot(x, (sums[ends] - sums[starts]) / (ends - starts), label=label)
     ax.plot(x, y, color=line.get_color(), alpha=0.2, linewidth=0.5)
     ax.set(xlabel="steps", ylabel="return")
     return ax
-
-
-def _pyplot() -> Any:
-    try:
-        from matplotlib import pyplot
-    except ImportError as error:
-        raise ImportError("pictures need Matplotlib: pip install matplotlib") from error
-    return pyplot

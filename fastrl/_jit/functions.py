@@ -73,7 +73,7 @@ class MachineCode:
             self._symbol = f"slot.{next(_serial_numbers)}"
         llvmlite.binding.add_symbol(self._symbol, runtime.address_of(self._slot))
 
-    @property
+    @functools.cached_property
     def address(self) -> int:
         if self.dispatcher is None:
             self.link()

@@ -17,7 +17,7 @@ class Random(Struct):
 
 def draw_seeds(seed: Any, count: int) -> list[int]:
     """Independent seeds from anything that `np.random.default_rng` takes."""
-    return np.random.default_rng(seed).integers(2**63, size=count).tolist()
+    return [bits >> 1 for bits in np.random.default_rng(seed).bit_generator.random_raw(count).tolist()]
 
 
 @inlined

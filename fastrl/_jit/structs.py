@@ -6,6 +6,7 @@ Against a named tuple or a `structref` this compiles faster, costs nothing to pa
 import hashlib
 import inspect
 import math
+import operator
 import typing
 from typing import Any, ClassVar
 
@@ -20,7 +21,8 @@ from numba.extending import NativeValue, models, register_model, unbox
 from numba.np.arrayobj import populate_array
 from numba.np.numpy_support import as_dtype
 
-from .._core.runtime import address_of, bind
+from .._core import slots
+from .._core.runtime import address_of
 from .annotations import FunctionAddress, numba_type
 
 WORD = ir.IntType(64)
@@ -40,7 +42,7 @@ def aligned_copy(array: Any) -> Any:
     return copy
 
 
-class Struct:
+class Struct(slots.Block):
     """A record whose annotated fields compiled code can use. It may set the numbers and write into the arrays.
 
     A field is a number, an array, another struct, a tuple of structs, a compiled function, a `Handle`, a `PythonCall`
@@ -51,7 +53,12 @@ class Struct:
     array belongs to one struct, because copies and pickles do not keep views: to share it, share that struct.
     """
 
+    # For saving: working arrays that need not be kept, and arrays whose size changes as learning goes on.
+    unsaved: ClassVar[tuple[str, ...]] = ()
+    growing: ClassVar[tuple[str, ...]] = ()
+
     _fields: ClassVar[dict[str, "_Field"]] = {}
+    _slots: ClassVar[dict[str, slots.Slot]] = {}
     _n_words: ClassVar[int] = 0
     _numba_type_: ClassVar["StructType"]
 
@@ -61,40 +68,37 @@ class Struct:
         layout = repr((own, getattr(cls, "_numba_type_", None))).encode()
         cls._numba_type_ = StructType(f"{cls.__module__}.{cls.__qualname__}.{hashlib.sha1(layout).hexdigest()[:8]}")
         _CLASSES[cls._numba_type_.name] = cls
-        cls._fields = dict(cls._fields)
+        cls._fields, cls._slots = dict(cls._fields), dict(cls._slots)
         hints = typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
         for name in own:
             if typing.get_origin(hints[name]) is not ClassVar:
                 field = cls._fields[name] = _field_for(name, hints[name], cls._n_words)
                 cls._n_words += field.n_words
-                setattr(cls, name, field)
+                cls._slots[name] = field.make_slot()
+                setattr(cls, name, cls._slots[name])
 
-    def __init__(self, **fields: Any) -> None:
-        self._words = np.zeros(self._n_words, np.int64)
-        self._address = address_of(self._words)
-        self._ints = self._words.data
-        self._floats = self._words.view(np.float64).data
-        self.rebind(**fields)
+    def check(self) -> None:
+        """Raise ValueError if fields that were read from a file would lead compiled code out of bounds."""
 
-    def rebind(self, **fields: Any) -> None:
-        """Give fields new values, and array fields new arrays. No compiled code may be running on the struct."""
-        for name, value in fields.items():
-            self._fields[name].bind(self, value)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _blank, (type(self),), self.__getstate__()
 
     def __getstate__(self) -> dict[str, Any]:
         numbers = {name: getattr(self, name) for name, field in self._fields.items() if isinstance(field, _Number)}
-        return numbers | {name: value for name, value in vars(self).items() if name not in _MEMORY}
+        return numbers | vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Struct.__init__(self)
         for name, value in state.items():
             if name in self._fields:
-                self._fields[name].bind(self, aligned_copy(value) if isinstance(value, np.ndarray) else value)
+                self.rebind(**{name: aligned_copy(value) if isinstance(value, np.ndarray) else value})
             else:
                 vars(self)[name] = value
 
 
-_MEMORY = {"_words", "_address", "_ints", "_floats"}
+def _blank(cls: type[Struct]) -> Struct:
+    return cls.__new__(cls)
+
+
 _CLASSES: dict[str, type[Struct]] = {}
 
 
@@ -106,26 +110,11 @@ class _Field:
     def __init__(self, name: str, kind: Any, position: int, role: str | None) -> None:
         self.name, self.kind, self.position, self.role = name, kind, position, role
 
-    # With no __get__, reads come straight from the instance's dict.
-    def __set__(self, owner: Struct, value: Any) -> None:
-        self.bind(owner, value)
-
-    def bind(self, owner: Struct, value: Any) -> None:
-        bind(vars(owner), self.name, self.position, value, self.address(value))
-
-    def address(self, value: Any) -> int:
-        if self.role == "python":
-            return id(value)
-        if self.role == "handle":
-            return int(value.handle)
-        if isinstance(self.kind, FunctionAddress):
-            return int(value.machine_code.address)
-        return self.address_of_struct(value, self.kind)
-
-    def address_of_struct(self, value: Any, kind: "StructType") -> int:
-        if not isinstance(value, expected := _CLASSES[kind.name]):
-            raise TypeError(f"{self.name} must be a {expected.__name__}, not {type(value).__name__}")
-        return value._address
+    def make_slot(self) -> slots.Slot:
+        if isinstance(self.kind, StructType):
+            return slots.StructSlot(self.name, self.position, _CLASSES[self.kind.name])
+        path = "machine_code.address" if isinstance(self.kind, FunctionAddress) else "handle"
+        return slots.Slot(self.name, self.position, id if self.role == "python" else operator.attrgetter(path))
 
     def emit_pointer(self, builder: Any, struct: Any, kind: Any = WORD, offset: int = 0) -> Any:
         word = builder.gep(builder.bitcast(struct, WORD.as_pointer()), [WORD(self.position + offset)], inbounds=True)
@@ -145,18 +134,9 @@ class _Field:
 
 
 class _Number(_Field):
-    def __get__(self, owner: Any, cls: Any = None) -> Any:
-        if owner is None:
-            return self
-        if self.kind is types.float64:
-            return owner._floats[self.position]
-        return bool(owner._ints[self.position]) if self.kind is types.boolean else owner._ints[self.position]
-
-    def bind(self, owner: Any, value: Any) -> None:
-        if self.kind is types.float64:
-            owner._floats[self.position] = value
-        else:
-            owner._ints[self.position] = bool(value) if self.kind is types.boolean else value
+    def make_slot(self) -> slots.Slot:
+        slot = {types.float64: slots.FloatSlot, types.boolean: slots.FlagSlot, types.int64: slots.IntSlot}[self.kind]
+        return slot(self.name, self.position)
 
     def emit_get(self, context: Any, builder: Any, struct: Any) -> Any:
         if self.kind is types.boolean:
@@ -177,18 +157,12 @@ class _Array(_Field):
 
     def __init__(self, name: str, kind: Any, position: int, role: str | None) -> None:
         super().__init__(name, kind, position, role)
-        self.n_words, self.dtype = 1 + kind.ndim, as_dtype(kind.dtype)
+        self.n_words = 1 + kind.ndim
 
-    def __set__(self, owner: Struct, value: Any) -> None:
-        array = vars(owner)[self.name]
-        if np.shape(value) != array.shape:
-            raise ValueError(f"{self.name} has shape {array.shape}, and cannot be set to shape {np.shape(value)}")
-        array[...] = value
-
-    def bind(self, owner: Struct, value: Any) -> None:
-        if value.dtype != self.dtype or value.ndim != self.kind.ndim or not value.flags.c_contiguous:
-            raise TypeError(f"{self.name} must be a contiguous {self.kind.ndim}-dimensional array of {self.dtype}")
-        bind(vars(owner), self.name, self.position, value, address_of(value), value.shape)
+    def make_slot(self) -> slots.Slot:
+        if isinstance(self.kind.dtype, StructType):
+            return slots.StructsSlot(self.name, self.position, _CLASSES[self.kind.dtype.name])
+        return slots.ArraySlot(self.name, self.position, as_dtype(self.kind.dtype), self.kind.ndim)
 
     def emit_get(self, context: Any, builder: Any, struct: Any) -> Any:
         data = self.emit_constant(builder, struct, context.get_data_type(self.kind.dtype).as_pointer())
@@ -196,34 +170,11 @@ class _Array(_Field):
         return emit_array(context, builder, self.kind, data, shape)
 
 
-class _Structs(_Array):
-    """A tuple of structs, held as an array of their addresses."""
-
-    def __init__(self, name: str, kind: Any, position: int, role: str | None) -> None:
-        _Field.__init__(self, name, kind, position, role)
-        self.n_words = 2
-
-    def __set__(self, owner: Struct, value: Any) -> None:
-        self.bind(owner, value)
-
-    def bind(self, owner: Struct, value: Any) -> None:
-        items = _StructTuple(value)
-        items.addresses = np.array([self.address_of_struct(item, self.kind.dtype) for item in items], np.intp)
-        bind(vars(owner), self.name, self.position, items, address_of(items.addresses), (len(items),))
-
-
-class _StructTuple(tuple):
-    addresses: Any
-
-    def __reduce__(self) -> Any:
-        return tuple, (tuple(self),)
-
-
 class _Generator(_Field):
     """A real `np.random.Generator`, held as the address of NumPy's `bitgen_t`."""
 
-    def address(self, value: Any) -> int:
-        return int(value.bit_generator.ctypes.bit_generator.value)
+    def make_slot(self) -> slots.Slot:
+        return slots.Slot(self.name, self.position, operator.attrgetter("bit_generator.ctypes.bit_generator.value"))
 
     def emit_get(self, context: Any, builder: Any, struct: Any) -> Any:
         bits = cgutils.create_struct_proxy(types.npy_bitgen)(context, builder)
@@ -243,7 +194,7 @@ def _field_for(name: str, annotation: Any, position: int) -> _Field:
     role = extras[0] if extras else None
     field_class = _Field
     if isinstance(kind, types.Array):
-        field_class = _Structs if isinstance(kind.dtype, StructType) else _Array
+        field_class = _Array
     elif kind is types.npy_rng:
         field_class = _Generator
     elif isinstance(kind, types.Number | types.Boolean) and role in (None, "index"):

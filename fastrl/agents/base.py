@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
+from .._files import PathLike, replacing
 from .._jit import Random, draw_seeds
 from ..envs.episodes import Episodes
 from ..envs.interface import NO_LIMIT, Env, Policy
 from ..envs.registry import Source
 from ..envs.run import Play, Run
 from .acting import Actor
+from .onnx_graph import Graph
 from .progress import Progress
 from .setup import Setup
 
@@ -41,6 +43,10 @@ class Agent:
     def make_policy(self, sample: bool) -> Policy:
         """The greedy or the sampling policy. It follows the agent as it learns, and has working arrays of its own."""
         raise NotImplementedError
+
+    def add_scores(self, graph: Graph) -> str:
+        """Add to `graph` a score for each action, of which `act` takes the best, or the unclipped continuous action."""
+        raise TypeError(f"{type(self).__name__} cannot be exported: it does not define add_scores")
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_learning"}
@@ -163,6 +169,17 @@ class Agent:
             for _ in play.drive(NO_LIMIT, episodes):
                 bar.update()
         return play.history()
+
+    def export_onnx(self, path: PathLike, *, mask: bool = False) -> None:
+        """Write what `act` does as an ONNX model, from a batch `obs` in the space's dtype to a batch `action`.
+
+        A Tuple or Dict has an input for each part, such as `obs.0` or `obs.key`. With `mask`, there is a boolean input
+        `mask` too.
+        """
+        graph = Graph(self._run.env)
+        model = graph.serialise(self.add_scores(graph), _checks.flag("mask", mask))
+        with replacing(path) as file:
+            file.write(model)
 
     def _check_same_spaces(self, other: Env) -> None:
         own = self._run.env

@@ -80,6 +80,10 @@ class MLP(Parameters):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_last"}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.widths.flags.writeable = self.offsets.flags.writeable = False
+
     def forward(self, x: ArrayLike) -> Matrix32:
         """The outputs for one input, or for a batch of them. It remembers what `backward` needs."""
         inputs = _as_float32("x", x)
