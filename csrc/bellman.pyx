@@ -82,7 +82,7 @@ def advantage_range(Model model, values, double gamma):
                 stored = m.reward[pair] + gamma * mean - v[s]
                 scaled = stored if m.ends[pair] else m.reward[pair] + gamma * mean / total - v[s]
                 error = (m.row_start[pair + 1] - m.row_start[pair] + 4) * LDBL_EPSILON * (size + fabs(v[s]))
-                error += DBL_EPSILON * (fabs(m.reward[pair]) + fabs(stored))
+                error += DBL_EPSILON * fabs(m.reward[pair]) + DBL_EPSILON * fabs(stored)
                 error += model.rounding * size if m.ends[pair] else DBL_EPSILON * spread  # from scaling the row
                 low[pair], high[pair] = min(stored, scaled) - error, max(stored, scaled) + error
     return lows, highs

@@ -10,6 +10,7 @@ cdef extern from *:
             fastrl_lanes a = {0}, b = {0};                                                                         \\
             int64_t k = 0;                                                                                         \\
             for (; k + 8 <= n; k += 8) {                                                                           \\
+                __builtin_prefetch(x + k + 512);                                                                   \\
                 a += *(const fastrl_lanes*)(x + k) * *(const fastrl_lanes*)(y + k);                                \\
                 b += *(const fastrl_lanes*)(x + k + 4) * *(const fastrl_lanes*)(y + k + 4);                        \\
             }                                                                                                      \\

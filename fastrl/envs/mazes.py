@@ -28,7 +28,7 @@ def maze(text: str, *, slip: float = 0.0, max_steps: int | None = None) -> MDP:
     index[row + 1, column + 1] = np.arange(n)
     reached = np.stack([index[row + 1 + down, column + 1 + right] for down, right in MOVES.values()], axis=1)
     reached = np.where(reached < 0, np.arange(n)[:, None], reached)
-    ahead_and_aside = (np.arange(4)[:, None] + [0, 1, -1]) % 4
+    ahead_and_aside = np.array([[a, (a + 1) % 4, (a - 1) % 4] for a in range(4)])
     table = Table(
         Labels("state", zip(row.tolist(), column.tolist(), strict=True)),
         Labels("action", MOVES),

@@ -67,7 +67,7 @@ def factorize(name: str, column: Any) -> tuple[list[Any], Ints]:
     if isinstance(column, str) or not isinstance(column, Iterable):
         raise TypeError(f"{name} must be a column of labels, not {column!r}")
     dtype = getattr(column, "dtype", None)
-    if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and np.ndim(column) == 1:
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and getattr(column, "ndim", 0) == 1:
         labels, codes = np.unique(np.asarray(column), return_inverse=True)
         return labels.tolist(), codes
     column = as_list(column)

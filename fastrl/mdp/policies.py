@@ -65,7 +65,7 @@ def policy_pairs(storage: Storage, policy: Any) -> Ints:
     actions = np.ascontiguousarray(index_array("policy", policy, len(storage.states)))
     pairs = storage.model.pairs_of(actions)
     if pairs.min() == -2:
-        s = pairs.argmin()
+        s = int(pairs.argmin())
         state, a = storage.states.labels[s], actions[s]
         if not 0 <= a < len(storage.actions):
             raise BadIndex(
@@ -92,7 +92,7 @@ def pair_weights(storage: Storage, probs: Floats) -> Floats:
     totals = np.bincount(state, weights, len(states))
     wrong = (np.abs(totals - 1) > SUM_TOLERANCE) & ~storage.terminal
     if wrong.any():
-        s = wrong.argmax()
+        s = int(wrong.argmax())
         raise ValueError(f"the policy's probabilities in state {states[s]!r} sum to {totals[s]:.7g}, not 1")
     return weights / totals[state]
 

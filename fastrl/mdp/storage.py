@@ -61,7 +61,7 @@ class Table:
                 self.pair_reward = self.pair_reward[keep]
 
     def describe(self, pair: int) -> str:
-        state = np.searchsorted(self.pair_start, pair, side="right") - 1
+        state = int(np.searchsorted(self.pair_start, pair, side="right")) - 1
         return f"state {self.states.labels[state]!r}, action {self.actions.labels[self.action[pair]]!r}"
 
 
@@ -244,7 +244,7 @@ def read_start(states: Labels, start: Any, start_probs: Any) -> Floats | None:
     if probs.shape != (len(states),):
         raise ValueError(f"start_probs must have shape ({len(states)},), not {probs.shape}")
     if not (probs >= 0).all():
-        state = (probs >= 0).argmin()
+        state = int((probs >= 0).argmin())
         raise ValueError(f"start_probs gives state {states.labels[state]!r} a probability of {probs[state]}")
     if abs(probs.sum() - 1) > SUM_TOLERANCE:
         raise ValueError(f"start_probs sums to {probs.sum():.7g}, not 1")

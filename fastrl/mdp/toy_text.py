@@ -49,6 +49,7 @@ def read_gymnasium(env: Any) -> tuple[Table, Any, int | None]:
         raise ValueError(f"{name} has no transition table P, so it cannot be read as a finite MDP")
     if getattr(env, "fickle_passenger", False):
         raise ValueError("with fickle_passenger the destination changes in a way that the table P does not describe")
+    cls: Any
     for cls in type(env).__mro__:
         if cls.__module__.startswith("gymnasium.envs.toy_text") and type(env).step is not cls.step:
             raise ValueError(f"{name} overrides the step of {cls.__name__}, so the table P may not describe it")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .._core.bellman import q_values
+from .._core.bellman import Sweeper, q_values
 from .._core.model import Model
 from ..mdp import MDP
 from ..mdp.policies import of_pairs
@@ -98,7 +98,9 @@ def solve_average_reward(
     max_iter = DEFAULT_MAX_ITER if max_iter is None else _checks.count("max_iter", max_iter)
     with Progress("solving", "iterations", _checks.flag("progress", progress)) as bar:
         # A discounted solution is close, and is found without one improvement for each step to the rewards.
-        roughly = 0.1 * float(np.abs(model.reward).mean()) if model.n_pairs else 0.0
+        greedy = Sweeper(model, 0.0)
+        greedy.improve()
+        roughly = 0.01 * greedy.size
         warm = Run(model, None, None, WARM_START_GAMMA, roughly, max_iter=500, progress=bar)
         warm.iterate(methods.adaptive)
         pairs, seen, iterations = warm.sweeper.pairs, set(), 0

@@ -54,7 +54,7 @@ class RecurrentClasses:
 
     def totals(self, per_state: Floats) -> Floats:
         """The sum over each class."""
-        return np.bincount(self.label, per_state[self.states], self.count)
+        return np.bincount(self.label, per_state[self.states], self.count).astype(float)
 
     def stationary(self) -> tuple[Floats, Ints, LinearSystem]:
         """The stationary distribution within each class, an anchor state in each, and the chain stopped at those.

@@ -47,6 +47,8 @@ class Run:
         self.error_bound = self.residual = math.inf
         self.reward_error = 0.0  # how far the model's rewards may be from the true ones
         self.steps = 1 / (1 - gamma) if gamma < 1 else 1.0  # error per unit of residual, as far as is known
+        self.all_but_undiscounted = gamma > 1 - 1 / LONG_EPISODE and model.leaks
+        self.noise_gain = 1000.0 if self.all_but_undiscounted else self.steps  # how far rounding may be magnified
         self.direct = False  # whether the last policy's equations needed sparse LU
         self.exact = True  # whether solving them again would change nothing
         self.may_gain = False  # whether some cycle may earn reward for ever
@@ -70,13 +72,14 @@ class Run:
             if residual < least:
                 least, last_gain = residual, sweeps
             # Rounding can keep the values moving for ever.
-            noise = self.model.rounding * sweeper.size * (self.steps if self.gamma < 1 else 1e6)
+            noise = self.model.rounding * sweeper.size * self.noise_gain
             stalled = residual <= EPSILON * sweeper.size or (residual <= 4 * noise and sweeps > 1.25 * last_gain + 20)
             stalled |= self.rough_evaluations > MAX_ROUGH_EVALUATIONS
             out_of_time = self.iterations >= self.max_iter
             if (stalled or out_of_time or residual * self.steps <= self.tol) and self.conclude(stalled, out_of_time):
                 return
             self.progress.update(self.iterations, residual=residual)
+        sweeper.improve()
         self.conclude(stalled=True, out_of_time=True)
 
     def conclude(self, stalled: bool, out_of_time: bool) -> bool:
@@ -88,6 +91,8 @@ class Run:
         if self.error_bound <= self.tol or at_limit:
             self.sweeper.shift(shift)
             if self.error_bound > self.tol:
+                if not out_of_time and np.abs(self.sweeper.values).max() < self.sweeper.size / 4:
+                    return False  # the limit came from starting values that were far too large
                 self.tighten(final=True)
             return True
         if out_of_time:
@@ -147,11 +152,12 @@ class Run:
         live = sweeper.pairs >= 0
         system = LinearSystem(self.model, sweeper.pairs, self.gamma, self.direct, self.order)
         longest = 0.0
-        if self.gamma > 1 - 1 / LONG_EPISODE and self.model.leaks:
+        if self.all_but_undiscounted:
             steps = system.solve(live.astype(float), tol=0.1, quick=quick)
             if quick and not system.converged:
                 return system
             longest = steps.max() if steps.min() > -1 else math.inf
+            self.noise_gain = max(self.noise_gain, min(longest, LONG_EPISODE))
         self.exact = longest < LONG_EPISODE
         if self.exact:
             values = system.solve(
@@ -164,6 +170,8 @@ class Run:
             values = sweeper.values + system.solve(advantages(self.model, sweeper.pairs, sweeper.values, self.gamma))
         self.direct = system.direct
         if system.converged or not quick:
+            if not np.isfinite(values).all():
+                raise ValueError(OVERFLOW)
             np.copyto(sweeper.values, values, where=live)
         return system
 

@@ -36,13 +36,14 @@ def policy_iteration(run: Run) -> Iterator[int]:
     sweeper = run.sweeper
     if not run.given_policy:
         yield 0
-        if not run.given_values and run.gamma == 1:
+    # A first policy that knows where the rewards are saves an improvement for each step of the way to them.
+    if not run.given_policy and not run.given_values:
+        if run.gamma == 1:
             sweeper.pairs[:] = run.ending_pairs
-        elif (
-            not run.given_values
-        ):  # a start that knows where the rewards are saves an improvement for each step to them
+        else:
+            run.find_order()
             start_below(run)
-            gauss_seidel(run, 2)
+            gauss_seidel(run, sweeps=2)
     corrections = 0
     while True:
         run.evaluate()
@@ -61,9 +62,9 @@ def policy_iteration(run: Run) -> Iterator[int]:
 def adaptive(run: Run) -> Iterator[int]:
     """Three stages, each taken up only when the one before is seen to be slow on this model."""
     yield 1
-    if run.gamma < 1:
+    if run.gamma < 1 and not run.all_but_undiscounted:
         yield from cheap_evaluations(run)
-    elif not run.given_values:  # greed for the first reward may take ages to end an episode
+    elif run.gamma == 1 and not run.given_values:  # greed for the first reward may take ages to end an episode
         run.sweeper.pairs[:] = run.ending_pairs
     yield from quick_exact_evaluations(run)
     yield from exact_evaluations(run, quick=False)
@@ -89,14 +90,14 @@ def follow_policy(run: Run) -> bool:
     final = max(run.tol / run.steps / 3, model.rounding * sweeper.size)
     share = sweeper.switched / model.n_states  # while many states still switch, precision would be wasted
     span, goal = run.residual, max(run.residual * min(0.1, 3 * share**2), final)
-    budget = 20 + model.sweep_cost // model.policy_cost
+    budget = 20 + model.sweep_cost // model.policy_cost // 3
     sweeps = 3
     while True:
         sweeper.follow(sweeps)
         budget -= sweeps
         low, high = change_range(sweeper)
         span, before = high - low, span
-        if span <= goal:
+        if not goal < span < math.inf:
             return True
         rate = math.log(before / span) / sweeps if 0 < span < before else 1e-9
         mixes_fast = math.log(span / final) < 400 * rate
@@ -107,7 +108,7 @@ def follow_policy(run: Run) -> bool:
 
 
 def quick_exact_evaluations(run: Run) -> Iterator[int]:
-    """Solve each policy's equations if that is easy. If not, try Gauss-Seidel, until it has cost as much as LU would."""
+    """Solve each policy's equations if that is easy. If not, run Gauss-Seidel until it has cost as much as LU."""
     model = run.model
     if model.n_states > MANY_STATES:
         run.find_order()
@@ -119,12 +120,15 @@ def quick_exact_evaluations(run: Run) -> Iterator[int]:
     start_below(run)
     allowance = int(8 * math.sqrt(model.n_states) * model.policy_cost / model.sweep_cost) + 2  # as for LU on a grid
     for _ in range(allowance):
-        if gauss_seidel(run, 1):
+        if run.iterations + 1 >= run.max_iter:
+            yield 1
+        run.iterations += 1
+        if gauss_seidel(run):
             yield 1
 
 
 def exact_evaluations(run: Run, quick: bool) -> Iterator[int]:
-    """Policy iteration. An improvement may reach only one step further, so Gauss-Seidel joins in as long as it helps."""
+    """Policy iteration. An improvement may reach only one step further, so Gauss-Seidel joins in while it helps."""
     sweeper, due, gap = run.sweeper, 4, 1
     while True:
         system = run.evaluate(quick, tol=run.tol / run.steps / 8 if run.gamma < 1 else 0)
@@ -146,7 +150,7 @@ def start_below(run: Run) -> None:
     run.sweeper.shift(low * (run.gamma * run.steps if run.gamma < 1 else 4 * run.model.n_states))
 
 
-def gauss_seidel(run: Run, sweeps: int) -> bool:
+def gauss_seidel(run: Run, sweeps: int = 1) -> bool:
     """Sweep in place, up to so many times. Returns whether the values have settled."""
     sweeper = run.sweeper
     run.find_order()

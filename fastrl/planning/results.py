@@ -40,7 +40,7 @@ def action_label(mdp: MDP, policy: Any, state: Hashable) -> Any:
         return None
     if policy.ndim == 1:
         return mdp.actions[policy[s]]
-    return {mdp.actions[a]: float(policy[s, a]) for a in np.flatnonzero(policy[s])}
+    return {mdp.actions[a]: float(policy[s, a]) for a in np.flatnonzero(policy[s]).tolist()}
 
 
 def table_rows(mdp: MDP, values: Floats, policy: Any) -> list[Row]:

@@ -97,6 +97,17 @@ def test_named_solvers_count_their_own_steps():
     assert best.values[1] == 2 - 0.5**4
 
 
+@pytest.mark.parametrize("solver", [rl.solve, rl.value_iteration, rl.policy_iteration, rl.modified_policy_iteration])
+def test_extreme_numbers_that_do_not_matter(solver):
+    forbidden = np.finfo(float).min
+    mdp = MDP.from_arrays(np.full((2, 2, 2), 0.5), [[0, forbidden], [forbidden, 2]])
+    assert_allclose(solver(mdp, 0.99, initial_values=[1e15, 1e15]).values, [99, 101], rtol=0, atol=1e-6)
+    assert rl.solve_average_reward(mdp).gain == pytest.approx(1)
+    mdp = MDP.from_arrays(corridor(300, 0), [[forbidden, -1]] * 300, terminal=[299])
+    for gamma in (1 - 1e-15, 1):
+        assert solver(mdp, gamma).values[0] == pytest.approx(-299)
+
+
 def test_high_discounts():
     shop = MDP.from_arrays(*problems["inventory"](100, 30))
     assert rl.solve(shop, 0.9999, tol=2e-6).converged
