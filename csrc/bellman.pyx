@@ -18,15 +18,15 @@ include "bellman_kernels.pxi"
 include "bellman_threads.pxi"
 
 
-cdef int64_t n_states(const void* handle) noexcept nogil:
-    return (<const Arrays*>handle).n_states
+cdef int64_t n_states(const void* model) noexcept nogil:
+    return (<const Arrays*>model).n_states
 
 
 cdef void bellman_sweep(
-    const void* handle, const double* values, double gamma, double* new_values, int64_t* policy
+    const void* model, const double* values, double gamma, double* new_values, int64_t* policy
 ) noexcept nogil:
-    cdef Sweep sweep = Sweep((<const Arrays*>handle)[0], values, gamma, new_values, policy, NULL, 0, NO_SLOTS)
-    backup_states(&sweep, 0, n_states(handle), NULL)
+    cdef Sweep sweep = Sweep((<const Arrays*>model)[0], values, gamma, new_values, policy, NULL, 0, NO_SLOTS)
+    backup_states(&sweep, 0, n_states(model), NULL)
 
 
 cdef inline double* doubles(array) noexcept:

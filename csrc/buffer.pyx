@@ -8,7 +8,7 @@ from libc.string cimport memcpy
 
 from machine cimport acquire, release
 
-from fastrl._core cimport sampling, sumtree
+from fastrl._core cimport handles, sampling, sumtree
 from fastrl._core.nesting cimport flatten, nest
 from fastrl._core.ring cimport *
 from fastrl._core.views cimport *
@@ -92,21 +92,21 @@ cdef class Storage:
         if ring.prioritized:
             ring.alpha, ring.min_priority = settings.alpha, settings.min_priority
             self.masses = sumtree.allocate(&ring.tree, ring.n_rows)[:ring.n_rows]
-        ring.tag = LIVE
+        ring.handle = handles.register(ring, handles.BUFFER)
 
     cdef char* hold(self, array) except NULL:
         self.memory.append(array)
         return address(array)
 
     def __dealloc__(self):
-        self.ring.tag = 0
+        handles.forget(self.ring.handle)
         free_frames(self.ring.first_frames, min(self.ring.added, self.ring.n_rows))
         free(self.ring.spare_frame)
 
     @property
     def handle(self):
         """Names this buffer to fastrl.kernels, for as long as the buffer lives."""
-        return <int64_t>&self.ring
+        return self.ring.handle
 
     @property
     def added(self):
@@ -115,11 +115,11 @@ cdef class Storage:
 
     def __len__(self):
         """How many transitions can be sampled."""
-        return length(<int64_t>&self.ring)
+        return length(self.ring.handle)
 
     def truncate(self):
         """End every episode under way, as if its latest step had been truncated. Call it when you reset early."""
-        truncate(<int64_t>&self.ring)
+        truncate(self.ring.handle)
 
     def add(self, obs, action, reward, next_obs, terminated, truncated, *, info=None, **extras):
         """Store one step, as `env.step` gave it. With `n_envs`, each argument has one entry for each environment."""
@@ -131,7 +131,7 @@ cdef class Storage:
 
     cdef tuple leaves(self, tuple arguments, dict extras):
         """One value for each column."""
-        ring_at(<int64_t>&self.ring)
+        ring_at(self.ring.handle)
         if not (extras or self.extra_plans or self.nested_plans):
             return arguments
         cdef list leaves = []
@@ -146,7 +146,7 @@ cdef class Storage:
         return tuple(leaves)
 
     cdef int write(self, tuple values, bint many, info, bint has_final_obs) except -1:
-        cdef Ring* ring = ring_at(<int64_t>&self.ring)
+        cdef Ring* ring = ring_at(self.ring.handle)
         cdef View[MAX_COLUMNS] views
         cdef int64_t[MAX_COLUMNS] scratch
         cdef int64_t[2] leading
@@ -175,7 +175,7 @@ cdef class Storage:
                 views[c] = view_of(keep[len(keep) - 1])
         if self.needs_final_obs and not has_final_obs and any_ended(ring, views):
             return self.write(self._with_final_obs(values, info, many), many, info, True)
-        return add(<int64_t>ring, views, len(values), leading[0] if many else 1)
+        return add(ring.handle, views, len(values), leading[0] if many else 1)
 
     def sample(self, batch_size):
         """Draw `batch_size` transitions uniformly, with replacement."""
@@ -185,7 +185,7 @@ cdef class Storage:
         return self.draw(batch_size, read_number(beta, "beta"))
 
     cdef object draw(self, batch_size, double beta):
-        cdef Ring* ring = ring_at(<int64_t>&self.ring)
+        cdef Ring* ring = ring_at(self.ring.handle)
         cdef View[MAX_COLUMNS] views
         cdef int64_t[66] shape
         cdef const Column* column
@@ -206,7 +206,7 @@ cdef class Storage:
         weight = None
         if ring.prioritized:
             arrays["weight"] = weight = new_array(1, shape, FLOAT32)
-        sampling.sample(<int64_t>ring, views, ring.n_columns, view_of(ids), beta, view_of(weight))
+        sampling.sample(ring.handle, views, ring.n_columns, view_of(ids), beta, view_of(weight))
         for plan in self.nested_plans:
             arrays[plan[0]] = nest(plan, arrays)
         return batch
@@ -215,11 +215,11 @@ cdef class Storage:
         ids, td_errors = as_array(ids, "ids"), as_array(td_errors, "td_errors")
         if not cnp.PyArray_SAMESHAPE(ids, td_errors):
             raise ValueError(f"td_errors must have the shape of ids, {ids.shape}, not {td_errors.shape}")
-        sampling.update_priorities(<int64_t>&self.ring, view_of(ids), view_of(td_errors))
+        sampling.update_priorities(self.ring.handle, view_of(ids), view_of(td_errors))
 
     def _read_state(self, bint copy):
         """The contents at one moment. Without `copy`, the rows are a read-only view of the live ones."""
-        cdef Ring* ring = ring_at(<int64_t>&self.ring)
+        cdef Ring* ring = ring_at(self.ring.handle)
         cdef int64_t row, used, added, starts
         cdef char* frame
         while True:  # arrays cannot be made under the lock, so start again if a thread changed their sizes meanwhile
@@ -250,7 +250,7 @@ cdef class Storage:
 
     def _write_state(self, rows, links, masses, episodes, first_frames, int64_t added, random, double top_mass):
         """Take over contents that replay.state.checked has passed."""
-        cdef Ring* ring = ring_at(<int64_t>&self.ring)
+        cdef Ring* ring = ring_at(self.ring.handle)
         cdef int64_t row, pending = episodes[:, 1].sum()
         cdef uint64_t random_word = random[0]
         cdef char** frames = NULL

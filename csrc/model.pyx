@@ -8,6 +8,8 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport fabs, isfinite
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 
+from fastrl._core cimport handles
+
 cnp.import_array()
 
 ctypedef fused index_t:
@@ -71,7 +73,12 @@ cdef class Model:
 
     @property
     def handle(self):
-        return <size_t>&self.c
+        if not self.own_handle:
+            self.own_handle = handles.register(&self.c, handles.MODEL)
+        return self.own_handle
+
+    def __dealloc__(self):
+        handles.forget(self.own_handle)
 
     def with_rewards(self, reward):
         return Model(self.pair_start, self.action, reward, self.ends, self.row_start, self.column, self.prob, self.runs)

@@ -7,14 +7,15 @@ from libc.string cimport memcmp, memcpy
 
 from machine cimport acquire, release
 
-from fastrl._core cimport sumtree
+from fastrl._core cimport handles, sumtree
 from fastrl._core.views cimport *
 
 
 cdef Ring* ring_at(int64_t handle) except NULL nogil:
-    if not could_be_handle(handle) or (<Ring*>handle).tag != LIVE:
+    cdef Ring* ring = <Ring*>handles.find(handle, handles.BUFFER)
+    if not ring:
         bad_value("this is not the handle of a live replay buffer")
-    return <Ring*>handle
+    return ring
 
 
 cdef inline bint fits(double x, int dtype) noexcept nogil:

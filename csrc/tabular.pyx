@@ -9,7 +9,7 @@ from libc.string cimport memcpy
 from machine cimport dispatched, prefetch
 from tiles cimport *
 
-from fastrl._core cimport bellman
+from fastrl._core cimport bellman, handles
 from fastrl._core.views cimport *
 
 cdef enum:  # the parts of a step
@@ -248,9 +248,10 @@ cdef int sarsa_update(
 
 
 cdef int bellman_backup(int64_t handle, View values, double gamma, View new_values, View policy) except -1 nogil:
-    if not could_be_handle(handle):
-        return bad_value("this is not the handle of an MDP")
-    cdef int64_t n_states = bellman.n_states(<void*>handle)
+    cdef const void* model = handles.find(handle, handles.MODEL)
+    if not model:
+        return bad_value("this is not the handle of a live MDP")
+    cdef int64_t n_states = bellman.n_states(model)
     if values.dtype != FLOAT64:
         return bad_dtype("values", "float64", values.dtype)
     if values.ndim != 1 or values.size != n_states:
@@ -260,5 +261,5 @@ cdef int bellman_backup(int64_t handle, View values, double gamma, View new_valu
     check_output("policy", policy, INT64, n_states)
     if overlap(values, new_values) or overlap(values, policy) or overlap(new_values, policy):
         return bad_value("values and the two results must not share memory")
-    bellman.bellman_sweep(<void*>handle, <double*>values.data, gamma, <double*>new_values.data, <int64_t*>policy.data)
+    bellman.bellman_sweep(model, <double*>values.data, gamma, <double*>new_values.data, <int64_t*>policy.data)
     return 0

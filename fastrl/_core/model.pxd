@@ -15,6 +15,7 @@ cdef struct Arrays:  # see Model
 
 cdef class Model:
     cdef Arrays c
+    cdef int64_t own_handle  # 0 until it is asked for
     cdef readonly object pair_start, action, reward, ends, row_start, column, prob
     cdef readonly bint runs, leaks
     cdef readonly int64_t n_states, n_pairs, n_entries, longest_row

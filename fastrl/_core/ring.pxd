@@ -7,7 +7,6 @@ from fastrl._core.views cimport View
 
 cdef enum:
     MAX_COLUMNS = 1024
-    LIVE = 0x52504C59  # Ring.tag of a buffer that exists
 
 cdef enum:  # a column's role, in the order of layout.Role
     OBS, NEXT_OBS, PLAIN, FROM_LAST_STEP, REWARD, TERMINATED, TRUNCATED
@@ -40,7 +39,7 @@ cdef struct Episode:  # under way in one environment
     int64_t resetting  # the next step only resets the environment
 
 cdef struct Ring:
-    uint64_t tag
+    int64_t handle  # 0 until the ring is ready
     int lock
     bint skips_resets, linked, prioritized
     int64_t capacity, n_envs, n_step, frame_stack

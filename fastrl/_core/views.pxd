@@ -81,11 +81,6 @@ cdef inline double number_at(View view, int64_t i) noexcept nogil:
     return (<uint64_t*>view.data)[i]
 
 
-cdef inline bint could_be_handle(int64_t handle) noexcept nogil:
-    """Tells an address from a size or an index that was passed by mistake."""
-    return 1 << 20 <= handle < 1LL << 56 and handle % 8 == 0
-
-
 cdef inline bint overlap(View a, View b) noexcept nogil:
     if a.size == 0 or b.size == 0:
         return False

@@ -96,6 +96,10 @@ def test_bellman_backup():
         kernels.bellman_backup(mdp.handle, values[:4], 0.9)
     with pytest.raises(ValueError, match="share memory"):
         kernels.bellman_backup(mdp.handle, values, 0.9, (values, np.empty(5, np.int64)))
+    buffer, dead = rl.ReplayBuffer(4, Discrete(2), Discrete(2), gamma=1), rl.envs.maze("S...G").handle
+    for handle in [0, -1, 1 << 40, mdp.handle + 8, buffer.handle, dead, id(mdp)]:
+        with pytest.raises(ValueError, match="not the handle of a live MDP"):
+            kernels.bellman_backup(handle, values, 0.9)
 
 
 def test_replay_equals_the_python_calls():
