@@ -9,11 +9,9 @@ import numpy as np
 from .. import _checks
 from .._core.explore import Explorer
 from .arrays import sort_pairs
-from .labels import MAX_LABELS, Labels, as_list, is_by_label, sorted_labels
+from .labels import MAX_ACTIONS, MAX_STATES, Labels, as_list, is_by_label, sorted_labels
 from .progress import Progress
 from .storage import Bools, Ints, Table, bool_array, read_terminal, real_array, starts, terminal_labels
-
-MAX_ACTIONS = 10_000_000
 
 
 def read_transitions(
@@ -108,7 +106,7 @@ def read_function(
     """The table, and which of its states are terminal."""
     if not callable(outcomes):
         raise TypeError(f"outcomes must be a function of a state and an action, not {type(outcomes).__name__}")
-    max_states = _checks.count("max_states", max_states, 1, MAX_LABELS)
+    max_states = _checks.count("max_states", max_states, 1, MAX_STATES)
     if not callable(actions):
         actions = distinct("action", at_most("actions", actions, MAX_ACTIONS))
     if states is not None:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-MAX_LABELS = 2**31 - 1  # indices are stored in 32 bits
+MAX_STATES = 2**31 - 1  # indices are stored in 32 bits
+MAX_ACTIONS = 10_000_000
 
 
 class Labels:
@@ -17,8 +18,9 @@ class Labels:
     def __init__(self, kind: str, labels: Iterable[Hashable]) -> None:
         self.kind = kind
         self.labels: Sequence[Any] = labels if isinstance(labels, range) else tuple(as_list(labels))
-        if not 0 < len(self) <= MAX_LABELS:
-            raise ValueError(f"a model needs between 1 and {MAX_LABELS:,} {kind}s, not {len(self):,}")
+        limit = MAX_STATES if kind == "state" else MAX_ACTIONS
+        if not 0 < len(self) <= limit:
+            raise ValueError(f"a model needs between 1 and {limit:,} {kind}s, not {len(self):,}")
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -138,7 +138,9 @@ class MDP:
         return cls(storage, table.states.labels[0], table.actions.labels[0])
 
     def __repr__(self) -> str:
-        return f"<MDP with {self.n_states:,} states, {self.n_actions:,} actions, {self._model.n_pairs:,} allowed pairs>"
+        states = f"{self.n_states:,} states ({np.count_nonzero(self.terminal):,} terminal)"
+        limit = "" if self.max_steps is None else f", max_steps {self.max_steps:,}"
+        return f"<MDP: {states}, {self.n_actions:,} actions, {self._model.n_pairs:,} allowed pairs{limit}>"
 
     @property
     def n_states(self) -> int:
@@ -193,7 +195,7 @@ class MDP:
 
     @property
     def handle(self) -> int:
-        """The address that the compiled Bellman sweep takes. It is valid while this MDP lives."""
+        """Names this MDP to fastrl.kernels, for as long as the MDP lives."""
         return self._model.handle
 
     def state_index(self, label: Hashable) -> int:

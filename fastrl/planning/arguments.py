@@ -10,6 +10,7 @@ from .._core.model import Model
 from ..mdp import MDP
 from ..mdp.storage import Floats, real_array
 
+MAX_SCHEDULE_ENTRIES = 2**32  # steps times states: 32 GiB for each array
 OVERFLOW = "the values are too large for float64; scale the rewards down, or lower gamma"
 
 

@@ -9,9 +9,9 @@ from .. import _checks
 from .._core.bellman import Sweeper
 from .._core.model import Model
 from ..mdp import MDP
-from ..mdp.policies import of_pairs, policy_array, policy_rows
+from ..mdp.policies import of_pairs, policy_array, policy_rows, to_matrix
 from ..mdp.storage import Floats, Ints, owners
-from .arguments import OVERFLOW, model_of, no_finite_value
+from .arguments import MAX_SCHEDULE_ENTRIES, OVERFLOW, model_of, no_finite_value
 from .bounds import horizon
 from .chains import RecurrentClasses, never_ends
 from .linear import EPSILON, LinearSystem
@@ -90,13 +90,22 @@ def reached_classes(classes: RecurrentClasses, start: Floats) -> Ints:
     return classes.states[np.isfinite(distance[classes.states])]
 
 
-def visitation(mdp: MDP, policy: Any, gamma: float) -> Floats:
+def visitation(mdp: MDP, policy: Any, gamma: float = 1.0, *, steps: int | None = None) -> Floats:
     """The expected discounted number of steps taken from each state, in an episode from the start.
 
     Terminal states have 0. The visits times the policy's mean rewards sum to its value at the start.
+
+    With `steps`, the result is the first terms of that sum, (steps, S): row t is gamma^t times the chance that step t
+    is taken from each state. So with gamma = 1, a row sums to the chance that the episode is still going.
     """
     policy, model, pairs = chain_of(mdp, policy)
     gamma = _checks.fraction("gamma", gamma)
+    if steps is not None:
+        visits = np.empty((_checks.count("steps", steps, 0, MAX_SCHEDULE_ENTRIES // mdp.n_states), mdp.n_states))
+        arrivals = (gamma * to_matrix(model, pairs)).T.tocsr()
+        for t in range(len(visits)):
+            visits[t] = arrivals @ visits[t - 1] if t else mdp.start_probs * ~mdp.terminal
+        return visits
     if gamma == 1 and never_ends(model, pairs).any():
         classes = RecurrentClasses(model, pairs)
         for state in reached_classes(classes, mdp.start_probs)[:1]:

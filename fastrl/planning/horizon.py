@@ -9,10 +9,8 @@ from .._core.bellman import backup
 from ..mdp import MDP
 from ..mdp.progress import Progress
 from ..mdp.storage import Floats, Ints
-from .arguments import OVERFLOW, model_of, state_values
+from .arguments import MAX_SCHEDULE_ENTRIES, OVERFLOW, model_of, state_values
 from .results import Schedule
-
-MAX_SCHEDULE_ENTRIES = 2**32  # 64 GiB of values and actions
 
 
 def bellman_backup(mdp: MDP, values: Any, gamma: float) -> tuple[Floats, Ints]:

@@ -47,7 +47,13 @@ def table_rows(mdp: MDP, values: Floats, policy: Any) -> list[Row]:
     return [Row(s, action_label(mdp, policy, s), v) for s, v in zip(mdp.states, values.tolist(), strict=True)]
 
 
-@dataclass(eq=False)
+def summary(result: "Evaluation | Schedule", values: Floats, *facts: str) -> str:
+    size = f"{result.mdp.n_states:,} states"
+    span = f"values {values.min():.6g} to {values.max():.6g}"
+    return f"<{type(result).__name__}: {', '.join([size, *facts, span])}, error at most {result.error_bound:.2g}>"
+
+
+@dataclass(eq=False, repr=False)
 class Evaluation:
     """The values of a policy, each within `error_bound` of the truth."""
 
@@ -55,6 +61,9 @@ class Evaluation:
     gamma: float
     values: Floats
     error_bound: float
+
+    def __repr__(self) -> str:
+        return summary(self, self.values, f"gamma {self.gamma}")
 
     @cached_property
     def q(self) -> Floats:
@@ -65,13 +74,17 @@ class Evaluation:
         return float(self.values[self.mdp.state_index(state)])
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Solution(Evaluation):
     """Optimal values and a policy. `error_bound` bounds both max |values - V*| and what the policy loses against V*."""
 
     policy: Ints
     converged: bool
     iterations: int
+
+    def __repr__(self) -> str:
+        outcome = f"{'' if self.converged else 'NOT '}converged after {self.iterations:,} iterations"
+        return summary(self, self.values, f"gamma {self.gamma}", outcome)
 
     def action(self, state: Hashable) -> Any:
         """The label of the policy's action, or None in a terminal state."""
@@ -82,11 +95,14 @@ class Solution(Evaluation):
         return table_rows(self.mdp, self.values, self.policy)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class AverageReward(Solution):
     """`gain` is the reward per step in the long run, and `values` the bias. `error_bound` is that of the gain."""
 
     gain: float
+
+    def __repr__(self) -> str:
+        return summary(self, self.values, f"gain {self.gain:.6g}", *([] if self.converged else ["NOT converged"]))
 
     @cached_property
     def q(self) -> Floats:
@@ -94,7 +110,7 @@ class AverageReward(Solution):
         return q_table(self.mdp, self.values, 1.0) - self.gain * ~self.mdp.terminal[:, None]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Schedule:
     """The optimum over a finite horizon: values[t] and policy[t] hold once t steps have been taken."""
 
@@ -105,6 +121,9 @@ class Schedule:
     error_bound: float
     iterations: int
     converged: bool = field(default=True, init=False)
+
+    def __repr__(self) -> str:
+        return summary(self, self.values[0], f"horizon {len(self.policy):,}", f"gamma {self.gamma}")
 
     @cached_property
     def q(self) -> Floats:

@@ -147,6 +147,9 @@ def test_visitation_and_chain_match_dense_algebra(size):
     for gamma in (0.9, 1):
         visits = rl.visitation(mdp, policy, gamma)
         assert_allclose(visits - gamma * visits @ expected, mdp.start_probs, atol=1e-12)
+        by_step = rl.visitation(mdp, policy, gamma, steps=400)
+        assert_allclose(by_step[2], gamma**2 * mdp.start_probs @ expected @ expected, atol=1e-15)
+        assert_allclose(by_step.sum(axis=0), visits, atol=1e-9)
         assert visits @ rewards == pytest.approx(rl.evaluate_policy(mdp, policy, gamma).values[1])
     assert_allclose(rl.stationary_distribution(mdp, policy), visits / visits.sum())
 
