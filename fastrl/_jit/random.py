@@ -14,6 +14,8 @@ STEP, MIX1, MIX2 = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9),
 class Random(Struct):
     state: int
 
+    changing = ("state",)
+
 
 def draw_seeds(seed: Any, count: int) -> list[int]:
     """Independent seeds from anything that `np.random.default_rng` takes."""

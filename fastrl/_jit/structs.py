@@ -53,7 +53,9 @@ class Struct(slots.Block):
     array belongs to one struct, because copies and pickles do not keep views: to share it, share that struct.
     """
 
-    # For saving: working arrays that need not be kept, and arrays whose size changes as learning goes on.
+    # Saving keeps floats, and arrays of floats or flags. These lists, which add up over base classes, amend that:
+    # whole numbers, arrays of them and flags that are state and not options; working space; arrays that change size.
+    changing: ClassVar[tuple[str, ...]] = ()
     unsaved: ClassVar[tuple[str, ...]] = ()
     growing: ClassVar[tuple[str, ...]] = ()
 
@@ -76,6 +78,11 @@ class Struct(slots.Block):
                 cls._n_words += field.n_words
                 cls._slots[name] = field.make_slot()
                 setattr(cls, name, cls._slots[name])
+
+    @classmethod
+    def listed(cls, name: str) -> set[str]:
+        """All that this class and its bases list in `changing`, `unsaved` or `growing`."""
+        return {field for base in cls.__mro__ for field in vars(base).get(name, ())}
 
     def check(self) -> None:
         """Raise ValueError if fields that were read from a file would lead compiled code out of bounds."""

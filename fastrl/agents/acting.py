@@ -19,16 +19,25 @@ class Actor(Senses):
         super().__init__(env.encoding, env.action_space, env.masks, rng=Random(state=seed))
 
     def act(self, policy: Policy, obs: Any, mask: Any) -> Any:
-        rows, batched = self.encoding.rows(obs)
-        actions, controls = np.empty(len(rows), np.int64), np.empty((len(rows), len(self.control)))
-        masks = self._as_masks(mask, len(rows))
-        with _ONE_AT_A_TIME:
-            _act(self, policy, rows, masks, actions, controls)
+        actions, controls, batched = self._ask(policy, obs, mask, len(self.control))
         space = self.action_space
         if len(self.control):
             chosen = np.clip(controls.reshape(-1, *space.shape), space.low, space.high).astype(space.dtype)
             return chosen if batched else chosen[0]
         return actions + space.start if batched else int(actions[0]) + int(space.start)
+
+    def details(self, policy: Policy, obs: Any, mask: Any) -> Any:
+        """What the policy leaves in `probs`, or in `control` (unclipped), for one observation or a batch."""
+        _, details, batched = self._ask(policy, obs, mask, len(self.control) or self.n_actions)
+        return details if batched else details[0]
+
+    def _ask(self, policy: Policy, obs: Any, mask: Any, n_details: int) -> tuple[Ints, Matrix, bool]:
+        rows, batched = self.encoding.rows(obs)
+        actions, details = np.empty(len(rows), np.int64), np.empty((len(rows), n_details))
+        masks = self._as_masks(mask, len(rows))
+        with _ONE_AT_A_TIME:
+            _act(self, policy, rows, masks, actions, details)
+        return actions, details, batched
 
     def table(self, policy: Policy, stochastic: bool) -> Any:
         """The action index in every state, or the probabilities if the policy is `stochastic`."""

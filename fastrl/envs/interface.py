@@ -18,6 +18,10 @@ class Masks(Struct):
 
     forbidden: FlagTable
 
+    def check(self) -> None:
+        if self.forbidden.all(axis=1).any():
+            raise ValueError("a mask forbids every action")
+
 
 class Senses(Struct):
     """What a policy sees when it chooses, and where it puts a continuous action."""
@@ -25,12 +29,16 @@ class Senses(Struct):
     encoding: Encoding
     obs: Vector  # standardised: see fastrl.spaces
     state: Index  # the observation's number, if encoding.n_states
+    elapsed: int  # the steps taken so far in the episode
     n_actions: Index
     masked: bool  # if not, every action is allowed and `allowed` is all true
     allowed: Flags
     masks: Masks
     probs: Vector  # a stochastic policy leaves here the probabilities that it drew from
     control: Vector  # a continuous action, which the environment clips to its bounds; empty for discrete ones
+
+    changing = ("state", "elapsed", "masked")
+    unsaved = ("encoding", "probs")
 
     def __init__(self, encoding: Encoding, action_space: Any, masks: Masks | None = None, **fields: Any) -> None:
         n_actions, n_controls = action_sizes(action_space)
@@ -64,13 +72,21 @@ class Env(Senses):
 
     # The episode under way.
     under_way: bool
-    elapsed: int
     episode_return: float
     discounted_return: float
     discount: float
 
     runs_python = False  # if so, loops keep the GIL instead of competing for it at every step
     endless = False  # whether it is known that no episode can end
+
+    changing = ("under_way",)
+
+    def check(self) -> None:
+        row = self.obs + self.encoding.firsts
+        if self.state != standardise(self.encoding, row) or not 0 <= self.elapsed <= NO_LIMIT:
+            raise ValueError("the environment's state contradicts its observation")
+        if not (self.allowed.any() if self.masked else self.allowed.all()):
+            raise ValueError("the environment's allowed actions are impossible")
 
     @property
     def has_time_limit(self) -> bool:

@@ -11,13 +11,13 @@ A loop over several environments lists them in `Run.environments`, and takes tur
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .._jit import Index, Matrix, Random, Struct, as_index, call, clock, compiled, inlined
 from .episodes import COLUMNS, DISCOUNTED_RETURN, END_STEP, LENGTH, RETURN, TRUNCATED, Episodes
-from .interface import Env, Policy
+from .interface import NO_LIMIT, Env, Policy
 
 # Python can raise KeyboardInterrupt, or draw a progress bar, only between calls of a loop.
 SECONDS_PER_CALL = 0.04
@@ -49,8 +49,19 @@ class Run(Struct):
     next_check: int
     check_gap: int
 
+    changing = ("steps", "episodes", "inside")
+    growing = ("record",)
+    unsaved = ("step_limit", "episode_limit", "finished", "deadline", "last_check", "next_check", "check_gap")
+    for_acting: ClassVar[tuple[str, ...] | None] = None  # the fields that policies read; None for all
+
     def __init__(self, **fields: Any) -> None:
-        super().__init__(record=np.empty((16, len(COLUMNS))), **fields)
+        super().__init__(record=np.zeros((16, len(COLUMNS))), **fields)
+
+    def check(self) -> None:
+        if not (0 <= self.episodes <= len(self.record) and 0 <= self.steps <= NO_LIMIT):
+            raise ValueError("the counts of steps and episodes contradict the record")
+        if self.record.shape[1] != len(COLUMNS) or not 0 <= self.gamma <= 1:
+            raise ValueError("the record of episodes or gamma is impossible")
 
     def history(self, first: int = 0) -> Episodes:
         return Episodes(self.record[first : self.episodes])
@@ -65,7 +76,7 @@ class Run(Struct):
         """Make room for the next episode, and truncate the one under way if it cannot go on."""
         envs = self.environments()
         if self.episodes + len(envs) >= len(self.record):
-            record = np.empty((2 * len(self.record) + len(envs), len(COLUMNS)))
+            record = np.zeros((2 * len(self.record) + len(envs), len(COLUMNS)))
             record[: self.episodes] = self.record[: self.episodes]
             self.rebind(record=record)
         for env in envs:

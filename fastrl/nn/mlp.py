@@ -137,6 +137,8 @@ class Tape(Struct):
     deltas: Vector32
     scratch: Vector32
 
+    unsaved = ("scratch",)
+
     def __init__(self, network: MLP, rows: int) -> None:
         sizes = network.sizes
         lines = (-(-rows * width // FLOATS_PER_LINE) for width in sizes)

@@ -1,0 +1,77 @@
+"""fastrl's files: an uncompressed .npz of plain arrays, of which `header` is JSON. docs/experiments.md has the format."""
+
+import contextlib
+import json
+import math
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ._files import PathLike, replacing
+
+FORMAT = 1
+Arrays = dict[str, np.ndarray]
+
+
+def write(path: PathLike, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+    text = json.dumps({"fastrl_format": FORMAT, "kind": kind, **header})
+    with replacing(path) as file:
+        np.savez(file, allow_pickle=False, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+
+
+@contextlib.contextmanager
+def reading(path: PathLike) -> Iterator[tuple[dict[str, Any], Arrays]]:
+    """A file's header and arrays. Whatever goes wrong with them in the block is a ValueError that names the file."""
+    with open(os.fspath(path), "rb") as file:
+        try:
+            yield _read(file)
+        except Exception as error:
+            cause = error if type(error) is ValueError else f"it is damaged ({type(error).__name__}: {error})"
+            raise ValueError(f"cannot load '{os.fspath(path)}': {cause}") from error
+
+
+def _read(file: Any) -> tuple[dict[str, Any], Arrays]:
+    size = os.fstat(file.fileno()).st_size
+    if not zipfile.is_zipfile(file):
+        raise ValueError("it is cut off, or is not a .npz file" if size else "it is empty")
+    with zipfile.ZipFile(file) as archive:
+        entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
+        if "header" not in entries:
+            raise ValueError("it was not saved by fastrl")
+        if sum(entry.file_size for entry in entries.values()) > size:
+            raise ValueError("it declares more data than it holds; fastrl's files are not compressed")
+        header = _parse_header(_read_array(archive, entries.pop("header")))
+        return header, {name: _read_array(archive, entry) for name, entry in entries.items()}
+
+
+def _parse_header(array: np.ndarray) -> dict[str, Any]:
+    try:
+        header = json.loads(array.tobytes())
+        version = header["fastrl_format"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError("it was not saved by fastrl, or its header is damaged") from error
+    if type(version) is not int or version < 1:
+        raise ValueError(f"its format is {version!r}, which no fastrl has written")
+    if version > FORMAT:
+        raise ValueError(f"it has format {version}, and this fastrl reads up to {FORMAT}: upgrade fastrl")
+    return header
+
+
+def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
+    with archive.open(entry) as member:
+        # NumPy allocates what an array declares before it reads any of it.
+        if np.lib.format.read_magic(member) != (1, 0):
+            raise ValueError(f"{entry.filename} is not a plain array")
+        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        if dtype.hasobject:
+            raise ValueError(f"{entry.filename} holds pickled objects, which fastrl never loads")
+        if member.tell() + math.prod(shape) * dtype.itemsize != entry.file_size or math.prod(shape) > entry.file_size:
+            raise ValueError(f"{entry.filename} declares the shape {shape}, but holds {entry.file_size:,} bytes")
+        member.seek(0)
+        array = np.lib.format.read_array(member, allow_pickle=False)
+    if dtype.kind == "b" and array.view(np.uint8).max(initial=0) > 1:
+        raise ValueError(f"{entry.filename} holds a flag that is not 0 or 1")
+    return array
