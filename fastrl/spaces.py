@@ -17,11 +17,18 @@ MOST_COMPONENTS = 2**24
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
-def _leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+class BadValue(ValueError):
+    """An error whose message holds numbers. Compiled code would be slow to compile if it formatted them itself."""
+
+    def __init__(self, message: str, *numbers: float) -> None:
+        super().__init__(message.format(*numbers) if numbers else message)
+
+
+def leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """The simple spaces within a space, each with the keys that lead to it."""
     if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
         for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _leaves(part, (*path, key))
+            yield from leaves(part, (*path, key))
     elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         yield path, space
     else:
@@ -41,7 +48,7 @@ class Encoding(Struct):
     all_real: bool
 
     def __init__(self, space: Any) -> None:
-        self.space, self._leaves = space, list(_leaves(space))
+        self.space, self._leaves = space, list(leaves(space))
         size = sum(math.prod(leaf.shape) for _, leaf in self._leaves)
         if not 0 < size <= MOST_COMPONENTS:
             raise ValueError(f"an observation must have 1 to {MOST_COMPONENTS:,} components, and {space} has {size:,}")
@@ -57,6 +64,11 @@ class Encoding(Struct):
         n_states = math.prod(counts.tolist()) if np.log2(np.maximum(counts, 1)).sum() < 62 else 0
         n_inputs = min(sum(np.maximum(counts, 1).tolist()), 2**62)
         super().__init__(counts=counts, firsts=firsts, n_states=n_states, n_inputs=n_inputs, all_real=not counts.any())
+
+    @property
+    def all_single(self) -> bool:
+        """Whether every component is a float32."""
+        return all(leaf.dtype == np.float32 for _, leaf in self._leaves)
 
     def matches(self, other: "Encoding") -> bool:
         """Whether what was learned on one space can act on the other. The bounds of a Box may differ."""

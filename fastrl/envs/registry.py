@@ -1,36 +1,109 @@
 """From whatever a user passes as `env` to a running environment."""
 
+import functools
 from typing import Any
 
 import gymnasium
 
-from ..mdp import MDP
-from .cartpole import CartPole
-from .finite import FiniteEnv
+from .. import envs
+from . import classic_control
 from .interface import Env
 from .python import PythonEnv
+from .recipes import Recipe, recipe_for
+from .simulator import Simulator
 
-_TWINS = {"CartPole-v1": CartPole}
+# By Gymnasium's entry point, so that an id keeps whatever time limit and options it was registered with.
+_TWINS: dict[Any, Any] = {
+    "gymnasium.envs.classic_control.cartpole:CartPoleEnv": classic_control.cart_pole,
+    "gymnasium.envs.classic_control.mountain_car:MountainCarEnv": classic_control.mountain_car,
+    "gymnasium.envs.classic_control.continuous_mountain_car:Continuous_MountainCarEnv": (
+        classic_control.mountain_car_continuous
+    ),
+    "gymnasium.envs.classic_control.pendulum:PendulumEnv": classic_control.pendulum,
+    "gymnasium.envs.classic_control.acrobot:AcrobotEnv": classic_control.acrobot,
+}
+# The options whose whole effect shows in the table `P`.
+_TABLES: dict[Any, set[str]] = {
+    "gymnasium.envs.toy_text.frozen_lake:FrozenLakeEnv": {
+        "desc", "map_name", "is_slippery", "success_rate", "reward_schedule"
+    },
+    "gymnasium.envs.toy_text.cliffwalking:CliffWalkingEnv": {"is_slippery"},
+    "gymnasium.envs.toy_text.taxi:TaxiEnv": {"is_rainy", "rainy_probability"},
+}  # fmt: skip
 
 
 def make(env_id: str, **options: Any) -> Any:
-    """The compiled twin of a Gymnasium environment where there is one, else `gymnasium.make(env_id, **options)`."""
+    """The quickest faithful form of a Gymnasium id, with the options of `gymnasium.make`.
+
+    That is a `Simulator` for the classic-control ids and an `MDP` for FrozenLake, CliffWalking and Taxi. Any other id,
+    or an option that those cannot honour, such as `render_mode`, gives `gymnasium.make(env_id, **options)`.
+    """
     if not isinstance(env_id, str):
         raise TypeError(f"env_id must be a string such as 'CartPole-v1', not {env_id!r}")
-    if env_id in _TWINS and not options:
-        return _TWINS[env_id]()
+    env = _twin(env_id, options) or _from_gymnasium(env_id, options)
+    env.recipe = recipe_for(env_id, options)
+    return env
+
+
+def _twin(env_id: str, options: dict[str, Any]) -> Any:
+    spec = gymnasium.registry.get(env_id)
+    if spec is None or spec.additional_wrappers:
+        return None
+    settings = spec.kwargs | options
+    if settings.pop("render_mode", None) is not None:
+        return None
+    settings.pop("disable_env_checker", None)
+    limit = settings.pop("max_episode_steps", None)
+    limit = spec.max_episode_steps if limit is None else None if limit == -1 else limit
+    twin = _TWINS.get(spec.entry_point)
+    if twin and settings.keys() <= (twin.__kwdefaults__ or {}).keys():
+        return twin(limit, **settings)
+    random_map = settings.get("map_name", "") is None and settings.get("desc") is None
+    if spec.entry_point in _TABLES and settings.keys() <= _TABLES[spec.entry_point] and not random_map:
+        from ..mdp import MDP
+
+        return MDP.from_gymnasium(_from_gymnasium(env_id, options))
+    return None
+
+
+def _from_gymnasium(env_id: str, options: dict[str, Any]) -> Any:
     try:
         return gymnasium.make(env_id, **options)
-    except gymnasium.error.UnregisteredEnv as error:
+    except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
         raise ValueError(f"there is no environment {env_id!r}: {error}") from error
 
 
-def _build(recipe: Any) -> Any:
-    env = recipe() if callable(recipe) and not isinstance(recipe, gymnasium.Env) else recipe
+def rebuild(recipe: Recipe) -> Any:
+    """The environment that has this `recipe`. A recipe may come from a file, so nothing that it names is imported."""
+    parts = {"name": str, "options": dict, "params": dict}
+    if not isinstance(recipe, dict) or not all(isinstance(recipe.get(key), kind) for key, kind in parts.items()):
+        raise ValueError(f"{recipe!r} is not the recipe of an environment")
+    name = recipe["name"]
+    if ":" in name:
+        raise ValueError(f"making {name!r} would import a module: make the environment yourself, and pass it as env")
+    problem = getattr(envs, name) if name in dir(envs) else None
+    build: Any = problem if hasattr(problem, "leaves_recipe") else functools.partial(make, name)
+    try:
+        env = build(**recipe["options"])
+        return env.with_params(**recipe["params"]) if recipe["params"] else env
+    except (TypeError, AttributeError, gymnasium.error.Error) as error:
+        raise ValueError(f"{name!r} cannot be made from its recipe: {error}") from error
+
+
+def resolve(given: Any) -> Any:
+    """An `env` argument as an MDP, a `Simulator` or a Gymnasium instance."""
+    env = given() if callable(given) and not isinstance(given, gymnasium.Env) else given
     env = make(env) if isinstance(env, str) else env
-    if not isinstance(env, MDP | CartPole | gymnasium.Env):
+    if isinstance(env, Simulator | gymnasium.Env):
+        return env
+    from ..mdp import MDP  # only now, because SciPy is slow to import
+
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise TypeError("env must be one environment, not a vector of them: pass its id, or a function that makes one")
+    if not isinstance(env, MDP):
         raise TypeError(
-            f"env must be an id, an MDP, a Gymnasium environment or a function that returns one, not {env!r}"
+            "env must be an id, an MDP, a Simulator, a Gymnasium environment or a function that returns one, "
+            f"not {env!r}"
         )
     return env
 
@@ -40,11 +113,15 @@ class Source:
 
     def __init__(self, recipe: Any) -> None:
         self.recipe = recipe
-        self.env = _build(recipe)
+        self.env = resolve(recipe)
 
     def open(self, seed: int, *, fresh: bool = False) -> Env:
         """With `fresh`, a Gymnasium environment is a new instance, unless an instance is all that was given."""
-        env = _build(self.recipe) if fresh and isinstance(self.env, gymnasium.Env) else self.env
-        if isinstance(env, MDP):
-            return FiniteEnv(env, seed)
-        return PythonEnv(env, seed) if isinstance(env, gymnasium.Env) else env.open(seed)
+        env = resolve(self.recipe) if fresh and isinstance(self.env, gymnasium.Env) else self.env
+        if isinstance(env, Simulator):
+            return env.open(seed)
+        if isinstance(env, gymnasium.Env):
+            return PythonEnv(env, seed)
+        from .finite import FiniteEnv
+
+        return FiniteEnv(env, seed)

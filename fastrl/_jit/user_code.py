@@ -1,0 +1,183 @@
+"""Compiling functions that users wrote: with bounds checks, with their helpers, and with errors that they can read."""
+
+import contextlib
+import dis
+import linecache
+import random
+import re
+import sys
+from collections.abc import Iterator
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.extending import is_jitted, overload
+
+from .cache import is_cacheable
+from .functions import MachineCode
+from .intrinsics import _view
+
+
+def plain_function(name: str, function: Any, arguments: tuple[str, ...]) -> Any:
+    """The Python function behind an argument, which must be able to take `arguments`."""
+    function = function.py_func if is_jitted(function) else function
+    expected = f"{name} must be a plain function {name}({', '.join(arguments)})"
+    if not isinstance(function, FunctionType):
+        raise TypeError(f"{expected}, not {function!r}")
+    taken = function.__code__.co_varnames[: function.__code__.co_argcount]
+    if not len(taken) - len(function.__defaults__ or ()) <= len(arguments) <= len(taken):
+        raise TypeError(f"{expected}, but it takes ({', '.join(taken)})")
+    return function
+
+
+def freeze(function: Any, copies: dict[Any, Any] | None = None) -> Any:
+    """A copy of a function, and of its helpers, that keeps the present values of the outer variables that they read.
+
+    Numba takes those as constants. So a copy means the same whenever, and in whichever process, it is compiled.
+    """
+    return function if is_cacheable(function) else _copy(function, {} if copies is None else copies, _same, _snapshot)
+
+
+def jit(function: Any, check_bounds: bool) -> Any:
+    """A Numba dispatcher for a function. Its helpers, whether plain or `@njit`, are compiled in the same way."""
+
+    def wrap(copy: Any, original: Any) -> Any:
+        options = {"boundscheck": check_bounds, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+        if original is function:
+            return numba.njit(copy, forceinline=True, **options)
+        own = {key: value for key, value in getattr(original, "targetoptions", {}).items() if key != "nopython"}
+        return numba.njit(copy, locals=getattr(original, "locals", {}), **own | options)
+
+    if is_cacheable(function):  # our own: its helpers are `inlined`
+        return numba.njit(function, forceinline=True, boundscheck=check_bounds, error_model="numpy")
+    return _copy(function, {}, wrap, lambda value: value)
+
+
+def _same(copy: Any, original: Any) -> Any:
+    return original if is_jitted(original) else copy
+
+
+def _snapshot(value: Any) -> Any:
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _copy(original: Any, copies: dict[Any, Any], wrap: Any, keep: Any) -> Any:
+    """Copy a function with outer variables of its own: `wrap` of a copy for each helper, and `keep` of the rest."""
+    if original in copies:
+        return copies[original]
+    function = original.py_func if is_jitted(original) else original
+    code, outer = function.__code__, function.__globals__
+    namespace, cells = {"__name__": function.__module__}, tuple(CellType() for _ in code.co_freevars)
+    copy = FunctionType(code, namespace, function.__name__, function.__defaults__, cells)
+    copies[original] = wrap(copy, original)
+
+    def convert(value: Any) -> Any:
+        return _copy(value, copies, wrap, keep) if _is_helper(value, function) else keep(value)
+
+    names = {step.argval for step in _instructions(code) if step.opname == "LOAD_GLOBAL"}
+    namespace.update({name: convert(outer[name]) for name in names if name in outer})
+    for cell, source in zip(cells, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # not assigned yet, which compiling reports
+            cell.cell_contents = convert(source.cell_contents)
+    return copies[original]
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+
+
+def _is_helper(value: Any, caller: Any) -> bool:
+    """Whether a value is a function of the user's own, as opposed to a library's or one with a Numba overload."""
+    if is_jitted(value):
+        return value._can_compile  # one with fixed signatures is called as it is
+    if not isinstance(value, FunctionType):
+        return False
+    same_package = str(value.__module__).partition(".")[0] == str(caller.__module__).partition(".")[0]
+    if not same_package and value.__code__.co_filename.startswith((sys.prefix, sys.base_prefix)):
+        return False
+    with global_compiler_lock:
+        cpu_target.typing_context.refresh()
+        return cpu_target.typing_context._lookup_global(value) is None
+
+
+def refuse_global_generators(function: Any) -> None:
+    """Compiled, `np.random.rand()` and its like would draw from a hidden generator that no seed reaches."""
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    outer = function.__globals__ | {name: cell.cell_contents for name, cell in cells if cell != CellType()}
+    value = None
+    for step in _instructions(function.__code__):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+            value = outer.get(step.argval)
+        else:
+            is_attribute = step.opname in ("LOAD_ATTR", "LOAD_METHOD") and isinstance(value, ModuleType)
+            value = getattr(value, step.argval, None) if is_attribute else None
+        if isinstance(getattr(value, "__self__", None), np.random.RandomState | random.Random):
+            place = _place(function.__code__.co_filename, getattr(step.positions, "lineno", 0))
+            raise TypeError(f"{function.__name__} uses a global generator, which no seed reaches: draw from rng{place}")
+
+
+def result_type(dispatcher: Any, arguments: tuple[Any, ...], advice: str = "") -> Any:
+    """Compile a user's function for these types, and return the type of its result."""
+    code = dispatcher.py_func.__code__
+    arguments += tuple(
+        numba.types.Omitted(value)
+        for value in (dispatcher.py_func.__defaults__ or ())[::-1][: code.co_argcount - len(arguments)][::-1]
+    )
+    try:
+        dispatcher.compile(arguments)
+    except Exception as error:  # Numba raises many kinds, some of them built-in
+        raise TypeError(f"{code.co_name} cannot be compiled: {_explain(error, code)}{advice}") from None
+    return dispatcher.overloads[arguments].signature.return_type
+
+
+def _explain(error: Exception, code: CodeType) -> str:
+    """The cause and the user's line, from a report that can run to pages."""
+    text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+    lines = [line.strip() for line in text.splitlines()]
+    lines = [line for line in lines if line and not line.startswith("Failed in nopython")] or [type(error).__name__]
+    cause = lines[0]
+    if cause.startswith("No implementation of function"):
+        cause = f"Numba has no {lines[1].removeprefix('>>> ')}"
+        if reason := re.search(r"raised a specific error:\s+\w+: (?!Failed in)(.+)", text):
+            cause += f": {reason[1]}"
+    elif reason := re.match(r"- Resolution failure for literal arguments:\s+(.+)", "\n".join(lines)):
+        cause = reason[1]
+    if cause.startswith(("Numba has no setitem(readonly", "Cannot modify readonly")):
+        cause = "parameters and outer arrays are read-only; keep what changes in state"
+    # The innermost place comes first. It may be inside Numba's own version of a function.
+    places = [(file, int(line)) for file, line in re.findall(r'File "(.+?)", line (\d+)', text)]
+    places = [place for place in places if not re.search(r"\bnumba[/\\]|^<string>|^unknown", place[0])]
+    return cause[:300] + _place(*(places[0] if places else (code.co_filename, code.co_firstlineno)))
+
+
+def _place(file: str, line: int) -> str:
+    return f'\n  File "{file}", line {line}\n    {linecache.getline(file, line).strip()}'.rstrip()
+
+
+class EntryPoint:
+    """An annotated closure as a value for a struct's `Callable` field.
+
+    With a `name`, its machine code is kept on disk. The name must then fix all that the closure holds.
+    """
+
+    def __init__(self, function: Any, name: str | None = None) -> None:
+        if name:
+            function.__qualname__ = f"{name}.{function.__name__}"
+        self.machine_code = MachineCode(function, {"no_cpython_wrapper": True})
+        self.machine_code.link()
+
+
+def shaped(flat: Any, start: int, shape: tuple[int, ...]) -> Any:
+    """A view of part of a contiguous array. Where the shape is a constant, most checks of bounds compile to nothing."""
+    return np.ndarray(shape, flat.dtype, flat, start * flat.itemsize)
+
+
+overload(shaped, jit_options={"forceinline": True}, strict=False)(
+    lambda flat, start, shape: lambda flat, start, shape: _view(flat, start, shape)
+)
