@@ -38,6 +38,9 @@ def leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, 
         )
 
 
+_leaves = leaves
+
+
 class Encoding(Struct):
     """The components of an observation space."""
 

@@ -38,7 +38,7 @@ class Params:
     @functools.cached_property
     def named(self) -> Any:
         """The parameters as plain Python code sees them."""
-        return collections.namedtuple("params", self.values)(**self.values)  # type: ignore[misc]
+        return collections.namedtuple("params", self.values)(**self.values)
 
     def updated(self, changes: Mapping[str, Any]) -> "Params":
         """A copy with some values changed. Each keeps its type if that loses nothing, so that the code still fits."""

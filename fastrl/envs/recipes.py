@@ -4,12 +4,15 @@ A recipe is {"name": an id or the name of a function of `fastrl.envs`, "options"
 that `with_params` has made since}. `fastrl.envs.registry.rebuild` follows one.
 """
 
+import functools
 import json
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 Recipe = dict[str, Any]
+Maker = TypeVar("Maker", bound=Callable[..., Any])
 
 
 def recipe_for(name: str, options: dict[str, Any], params: dict[str, Any] | None = None) -> Recipe | None:
@@ -19,6 +22,19 @@ def recipe_for(name: str, options: dict[str, Any], params: dict[str, Any] | None
         return recipe if json.loads(json.dumps(recipe)) == recipe else None
     except (TypeError, ValueError):
         return None
+
+
+def leaves_recipe(maker: Maker) -> Maker:
+    """Mark a function of `fastrl.envs` that takes only keywords as one that a recipe may name."""
+
+    @functools.wraps(maker)
+    def make(**options: Any) -> Any:
+        env = maker(**options)
+        env.recipe = recipe_for(maker.__name__, options)
+        return env
+
+    vars(make)["leaves_recipe"] = True
+    return cast(Maker, make)
 
 
 def with_changed_params(recipe: Recipe | None, changes: dict[str, Any]) -> Recipe | None:

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import uuid
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -48,6 +48,8 @@ class SimulatedEnv(Env):
     low: Vector
     high: Vector
     clipped: Vector
+
+    unsaved: ClassVar[tuple[str, ...]] = ("params", "low", "high", "clipped")
 
     def __init__(self, simulator: "Simulator", seed: Any) -> None:
         space = simulator.action_space
@@ -218,6 +220,7 @@ class InterpretedEnv(SimulatedEnv):
     truncated: bool
 
     runs_python = True
+    unsaved = ("reward",)
 
     def _attach(self) -> None:
         program = self.simulator._program
