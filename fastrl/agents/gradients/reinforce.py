@@ -1,181 +1,330 @@
 """REINFORCE (Williams): follow the gradient of each action's log probability, weighted by the return after it."""
 
+import copy
+import warnings
 from typing import Any
 
 import numpy as np
 
 from ... import _checks, kernels
-from ..._jit import Index, Ints, Random, Struct, Vector, Vector32, as_index, compiled, inlined, vector_at
-from ...envs.interface import Policy, Senses
-from ...envs.run import Run, out_of_time, proceed, step
-from ...nn import MLP, Adam, Tape, adam_step, backward, forward, tape_deltas, tape_inputs, tape_outputs
-from ...schedules import Schedule, as_schedule, value_at
-from ..base import Agent
-from ..choices import draw_action, greedy, softmax
-from ..networks import network_for, outputs_for
+from ..._jit import Index, Ints, Matrix, Random, as_index, call, compiled, draw_seeds, inlined, vector_at
+from ...envs.interface import NO_LIMIT
+from ...envs.run import out_of_time, proceed, step
+from ...schedules import Schedule
 from ..setup import Setup
+from .approximators import add_gradient, deltas_of, evaluate, load, outputs_of, share_inputs
+from .base import GradientAgent, GradientRun, Parts, flushed, look_and_choose
+from .learners import OPTIMIZERS, Learner, descend, estimate_values, learn_from_deltas, value_errors
+from .steps import GrowingSteps, Steps, check_range, shuffle
+from .sums import add_multiple, clear, fade
 
-LONGEST_EPISODE = 10_000
+LONGEST_PIECE, MOST_PIECE_INPUTS = 512, 2**20
+SUSPICIOUS_LENGTH = 10**7
+MOST_ESTIMATED_NUMBERS = 2**29
+# The default learning rates of the policy and of the baseline, by optimiser and by whether they are networks.
+RATES = {
+    ("adam", True): (1e-3, 3e-3),
+    ("adam", False): (0.02, 0.1),
+    ("sgd", True): (1e-5, 1e-5),
+    ("sgd", False): (2**-9, 2**-6),
+}
 
 
-class Learner(Struct):
-    """A network whose gradients are added up over several episodes."""
+class ReinforceRun(GradientRun):
+    """Sums the terms of whole episodes, of any length, in constant memory.
 
-    network: MLP
-    adam: Adam
-    tape: Tape
-    total: Vector32
+    The actor keeps the activations of the latest piece of the episode, so nothing is evaluated twice. A term is linear
+    in its return, so a piece can be added with the rewards seen so far, while a trace holds what later ones will add.
+    """
 
-    def __init__(self, network: MLP, rows: int) -> None:
-        total = np.zeros_like(network.grads)
-        super().__init__(network=network, adam=Adam(network), tape=Tape(network, rows), total=total)
-
-
-class ReinforceRun(Run):
-    actor: Learner  # its tape keeps the episode's activations, so the update needs no second forward pass
-    critic: Learner
-    has_baseline: bool
-    learning_rate: Schedule
     episodes_per_update: int
     episodes_gathered: int
-    length: Index
-    actions: Ints
-    rewards: Vector
-    returns: Vector
+    length: Index  # of the piece
 
     def cut_episode(self) -> None:
         self.length = 0
+        for learner in self.learners():
+            clear(learner.trace)
+
+    def learners(self) -> list[Learner]:
+        return [self.actor, self.critic] if self.has_critic else [self.actor]
+
+    def prepare(self) -> None:
+        super().prepare()
+        if self.env.endless or self.env.elapsed > SUSPICIOUS_LENGTH:
+            message = "REINFORCE learns only when episodes end, and these do not: set max_steps, or use ActorCritic"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+
+    def check(self) -> None:
+        super().check()
+        check_range("the length of the episode under way", self.length, len(self.taken))
 
 
 @compiled
 def _loop(run: ReinforceRun) -> None:
-    env, network, tape = run.env, run.actor.network, run.actor.tape
     while proceed(run):
-        t = run.length
-        probs = tape_deltas(network, tape)[t]
-        softmax(outputs_for(network, tape, t, env), env, probs)
-        run.actions[t] = draw_action(probs, run.rng)
-        run.rewards[t], terminated, truncated = step(run, run.actions[t])
-        run.length += 1
-        if terminated or truncated or run.length == tape.rows:
-            _learn_from_episode(run)
-            run.length = 0
-            if out_of_time(run):
-                return
-
-
-@compiled
-def _learn_from_episode(run: ReinforceRun) -> None:
-    returns = vector_at(run.returns, 0, run.length)
-    kernels.discounted_returns(vector_at(run.rewards, 0, run.length), run.gamma, out=returns)
-    if run.has_baseline:
-        _subtract_baseline(run.critic, run.actor, returns)
-    # The gradient of -return * log(probs[action]) with respect to the preferences.
-    deltas = tape_deltas(run.actor.network, run.actor.tape)
-    for t in range(run.length):
-        deltas[t, as_index(run.actions[t])] -= 1
-        for action in range(deltas.shape[1]):
-            deltas[t, action] *= returns[t]
-    _gather(run.actor, run.length)
-
-    run.episodes_gathered += 1
-    if run.episodes_gathered >= run.episodes_per_update:
-        run.episodes_gathered = 0
-        learning_rate = value_at(run.learning_rate, run.steps)
-        _descend(run.actor, run.episodes_per_update, learning_rate)
-        if run.has_baseline:
-            _descend(run.critic, run.episodes_per_update, learning_rate)
-
-
-@compiled
-def _subtract_baseline(critic: Learner, actor: Learner, returns: Vector) -> None:
-    """Turn returns into advantages, and gather the gradient of the critic's squared error."""
-    seen, inputs = tape_inputs(actor.network, actor.tape), tape_inputs(critic.network, critic.tape)
-    for t in range(len(returns)):
-        for i in range(inputs.shape[1]):
-            inputs[t, i] = seen[t, i]
-    forward(critic.network, critic.tape, 0, len(returns))
-    values, deltas = tape_outputs(critic.network, critic.tape), tape_deltas(critic.network, critic.tape)
-    for t in range(len(returns)):
-        returns[t] -= values[t, 0]
-        deltas[t, 0] = -returns[t]
-    _gather(critic, len(returns))
+        if _take_step(run):
+            run.episodes_gathered += 1
+            if run.episodes_gathered >= run.episodes_per_update:
+                run.episodes_gathered = 0
+                _update(run, run.actor)
+                if run.has_critic:
+                    _update(run, run.critic)
+        if run.length == 0 and out_of_time(run):
+            return
 
 
 @inlined
-def _gather(learner: Learner, rows: int) -> None:
-    backward(learner.network, learner.tape, rows)
-    for i in range(len(learner.total)):
-        learner.total[i] += learner.network.grads[i]
+def _take_step(run: ReinforceRun) -> bool:
+    """Returns whether the episode has ended, and all its terms are in the gradient."""
+    t = run.length
+    run.taken.rewards[t], terminated, truncated = step(run, look_and_choose(run, t, t))
+    run.length = t + 1
+    if terminated or truncated or run.length == len(run.taken.order):
+        run.length = 0
+        _add_piece(run, t + 1, terminated or truncated)
+    return terminated or truncated
+
+
+@inlined
+def _update(run: ReinforceRun, learner: Learner) -> None:
+    descend(learner, learner.gradient, 1 / run.episodes_per_update, run.steps)
+    clear(learner.gradient)
 
 
 @compiled
-def _descend(learner: Learner, n_episodes: int, learning_rate: float) -> None:
-    share = np.float32(1 / n_episodes)
-    for i in range(len(learner.total)):
-        learner.network.grads[i], learner.total[i] = share * learner.total[i], 0
-    adam_step(learner.adam, learning_rate)
+def _add_piece(run: ReinforceRun, length: int, ended: bool) -> None:
+    actor, taken = run.actor, run.taken
+    picks, returns = vector_at(taken.order, 0, length), vector_at(taken.returns, 0, length)
+    kernels.discounted_returns(vector_at(taken.rewards, 0, length), run.gamma, out=returns)
+    for t in range(length):
+        taken.advantages[t] = returns[t]
+    if run.has_critic:
+        critic = run.critic
+        share_inputs(critic.function, actor.function, length)
+        value_errors(critic.function, taken, picks, 1.0)
+        for t in range(length):
+            taken.advantages[t] -= outputs_of(critic.function)[t, 0]
+        _add_terms(critic, length, returns[0], run.gamma, ended)
+    _policy_deltas(run, picks, 1.0)
+    _add_terms(actor, length, returns[0], run.gamma, ended)
+    if not ended:
+        _extend_traces(run, length)
 
 
-class SoftmaxPolicy(Policy):
-    network: MLP
-    tape: Tape
-    sample: bool
+@inlined
+def _policy_deltas(run: GradientRun, picks: Ints, share: float) -> None:
+    head, taken, actor = run.head, run.taken, run.actor.function
+    call(head.assess, head, outputs_of(actor), taken, picks)
+    for row in range(len(picks)):
+        t = as_index(picks[row])
+        head.weights[row] = share * taken.discounts[t] * taken.advantages[t]
+        head.bonuses[row] = share * taken.discounts[t] * head.ent_coef
+    call(head.differentiate, head, len(picks), deltas_of(actor))
 
 
 @compiled
-def _choose(policy: SoftmaxPolicy, senses: Senses, rng: Random) -> int:
-    preferences = outputs_for(policy.network, policy.tape, 0, senses)
-    if not policy.sample:
-        return greedy(preferences, senses)
-    softmax(preferences, senses, senses.probs)
-    return draw_action(senses.probs, rng)
+def _add_terms(learner: Learner, length: int, first_return: float, gamma: float, ended: bool) -> None:
+    """Add the terms of this piece, and what its rewards add to those of earlier pieces."""
+    add_gradient(learner.function, length, learner.gradient)
+    if learner.trace.n_live:
+        add_multiple(learner.gradient, learner.trace, first_return)
+        fade(learner.trace, 0.0 if ended else flushed(gamma**length))
 
 
-class REINFORCE(Agent):
-    """Learns a softmax policy from whole episodes, with Adam. `learning_rate` may be a schedule.
+@compiled
+def _extend_traces(run: ReinforceRun, length: int) -> None:
+    """Add what each unit of return after this piece will add to its terms."""
+    head, discount = run.head, 1.0
+    for t in range(length - 1, -1, -1):
+        discount = flushed(discount * run.gamma)
+        head.weights[t], head.bonuses[t] = flushed(run.taken.discounts[t] * discount), 0
+        if run.has_critic:
+            deltas_of(run.critic.function)[t, 0] = -discount
+    call(head.differentiate, head, length, deltas_of(run.actor.function))
+    add_gradient(run.actor.function, length, run.actor.trace)
+    if run.has_critic:
+        add_gradient(run.critic.function, length, run.critic.trace)
 
-    With `baseline`, a second network learns the state values, which are subtracted from the returns. A return counts
-    the rewards up to the episode's end or its time limit; an episode is learned from in pieces of 10,000 steps.
+
+class MinibatchRun(ReinforceRun):
+    """Keeps every step of an update's episodes, then takes a step for each minibatch of them. `length` counts all."""
+
+    episode_start: Index
+    batch_size: Index
+    terms_due: Index
+
+    def cut_episode(self) -> None:
+        self.length = self.episode_start
+
+    def prepare(self) -> None:
+        super().prepare()
+        if self.length == len(self.taken):
+            self.taken.grow()  # type: ignore[attr-defined]
+
+    def check(self) -> None:
+        GradientRun.check(self)
+        check_range("a count of steps", np.array([self.length, self.terms_due]), len(self.taken) + 1)
+        check_range("the start of the episode under way", self.episode_start, self.length + 1)
+
+
+@compiled
+def _minibatch_loop(run: MinibatchRun) -> None:
+    taken = run.taken
+    while _catch_up(run) and run.length < len(taken.order) and proceed(run):
+        t = run.length
+        taken.rewards[t], terminated, truncated = step(run, look_and_choose(run, 0, t))
+        taken.terminated[t] = terminated or truncated
+        run.length += 1
+        if terminated or truncated:
+            run.episode_start = run.length
+            run.episodes_gathered += 1
+            if run.episodes_gathered >= run.episodes_per_update:
+                _begin_pass(run)
+
+
+@compiled
+def _begin_pass(run: MinibatchRun) -> None:
+    taken, count = run.taken, run.length
+    rewards, ends = vector_at(taken.rewards, 0, count), vector_at(taken.terminated, 0, count)
+    kernels.discounted_returns(rewards, run.gamma, ends, out=vector_at(taken.returns, 0, count))
+    shuffle(taken, count, run.rng)
+    if run.has_critic:
+        estimate_values(run.critic.function, taken, vector_at(taken.order, 0, count), taken.advantages)
+    for t in range(count):
+        taken.advantages[t] = taken.returns[t] - (taken.advantages[t] if run.has_critic else 0.0)
+    run.terms_due = count
+    run.length = run.episode_start = run.episodes_gathered = 0
+
+
+@compiled
+def _catch_up(run: MinibatchRun) -> bool:
+    """Learn from the terms that are due. Returns False if Python needs a turn first."""
+    actor, share = run.actor.function, 1 / run.episodes_per_update
+    while run.terms_due:
+        rows = min(run.batch_size, run.terms_due)
+        run.terms_due -= rows
+        picks = vector_at(run.taken.order, run.terms_due, rows)
+        load(actor, run.taken, picks)
+        evaluate(actor, 0, rows)
+        _policy_deltas(run, picks, share)
+        learn_from_deltas(run.actor, rows, run.steps)
+        if run.has_critic:
+            share_inputs(run.critic.function, actor, rows)
+            value_errors(run.critic.function, run.taken, picks, share)
+            learn_from_deltas(run.critic, rows, run.steps)
+        if out_of_time(run):
+            return False
+    return True
+
+
+class Estimation(ReinforceRun):
+    estimates: Matrix
+
+
+@compiled
+def _estimate(run: Estimation) -> None:
+    gradient = vector_at(run.actor.gradient.blocks, 0, run.estimates.shape[1])
+    while proceed(run):
+        if _take_step(run):
+            for i in range(len(gradient)):
+                run.estimates[run.episodes - 1, i] -= gradient[i]
+            clear(run.actor.gradient)
+
+
+class REINFORCE(GradientAgent):
+    """Learns a policy from the returns of whole episodes. See docs/policy-gradients.md.
+
+    The policy is a table for a Discrete observation, linear in any `features`, and otherwise a network. `estimator` is
+    "practical", or "unbiased" to weight the term of step t by gamma^t. With `baseline`, learned state values are
+    subtracted from the returns. An update is one step on the mean gradient of `episodes_per_update` episodes, or one
+    for each `batch_size` of their terms. Both learning rates may be schedules.
     """
-
-    stochastic = True
 
     def __init__(
         self,
         env: Any,
         *,
         gamma: float = 0.99,
-        hidden: tuple[int, ...] = (64, 64),
+        hidden: tuple[int, ...] | None = None,
         activation: str = "relu",
-        learning_rate: float | Schedule = 1e-3,
+        features: Any = None,
+        theta: Any = None,
+        temperature: float = 1.0,
+        estimator: str = "practical",
         baseline: bool = True,
         episodes_per_update: int = 1,
+        batch_size: int | None = None,
+        ent_coef: float = 0.0,
+        optimizer: str = "adam",
+        learning_rate: float | Schedule | None = None,
+        critic_learning_rate: float | Schedule | None = None,
         seed: Any = None,
     ) -> None:
-        setup = Setup(env, gamma, seed)
-        rng, opened = setup.rng, setup.env
-        rows, baseline = min(opened.max_steps, LONGEST_EPISODE), _checks.flag("baseline", baseline)
-        network = network_for(opened, hidden, opened.n_actions, activation, rng)
-        run = ReinforceRun(
-            loop=_loop,
-            actor=Learner(network, rows),
-            has_baseline=baseline,
-            learning_rate=as_schedule("learning_rate", learning_rate),
-            episodes_per_update=_checks.count("episodes_per_update", episodes_per_update),
-            actions=np.zeros(rows, np.int64),
-            rewards=np.zeros(rows),
-            returns=np.zeros(rows),
-            **setup.fields,
+        setup = Setup(env, gamma, seed, continuous=True)
+        parts = Parts(setup, hidden, activation, features, theta)
+        rate, critic_rate = RATES[_checks.choice("optimizer", optimizer, OPTIMIZERS), parts.is_network]
+        rows = _piece_length(setup.env, parts.is_network)
+        if batch_size is not None:
+            rows = _checks.count("batch_size", batch_size, 1, MOST_PIECE_INPUTS)
+        fields = parts.fields(
+            rows,
+            learning_rate=rate if learning_rate is None else learning_rate,
+            critic_learning_rate=critic_rate if critic_learning_rate is None else critic_learning_rate,
+            temperature=temperature,
+            optimizer=optimizer,
+            estimator=estimator,
+            ent_coef=ent_coef,
+            has_critic=_checks.flag("baseline", baseline),
         )
+        fields["episodes_per_update"] = _checks.count("episodes_per_update", episodes_per_update)
+        if batch_size is None:
+            run = ReinforceRun(loop=_loop, taken=Steps(setup.env, rows), **fields)
+        else:
+            run = MinibatchRun(loop=_minibatch_loop, taken=GrowingSteps(setup.env, rows), batch_size=rows, **fields)
         super().__init__(setup, run)
-        if baseline:
-            self._run.critic = Learner(network_for(opened, network.sizes[1:-1], 1, activation, rng), rows)
 
-    def make_policy(self, sample: bool) -> Policy:
-        return SoftmaxPolicy(choose=_choose, network=self.network, tape=Tape(self.network, 1), sample=sample)
+    def gradient_estimates(self, episodes: int, *, seed: Any = None, max_steps: int | None = None) -> Any:
+        """Play `episodes` without learning, and return each one's estimate of the gradient, shaped like `theta`.
 
-    @property
-    def network(self) -> MLP:
-        """Maps an observation, with its discrete parts one-hot, to a preference for each action."""
-        return self._run.actor.network
+        The estimates use the agent's estimator, its baseline as it stands, and any entropy bonus.
+        """
+        own, shape = self._run, self.theta.shape
+        episodes = _checks.count("episodes", episodes, 1, max(MOST_ESTIMATED_NUMBERS // self.theta.size, 1))
+        if seed is None:
+            seed, self._n_evaluations = (self._evaluation_seed, self._n_evaluations), self._n_evaluations + 1
+        env_seed, policy_seed = draw_seeds(seed, 2)
+        env = self._source.open(env_seed, fresh=True)
+        if max_steps is not None:
+            env.max_steps = min(env.max_steps, _checks.count("max_steps", max_steps))
+            env.endless = False
+        if env.endless:
+            raise ValueError("no episode of this environment can end: give max_steps")
+        rows = _piece_length(env, own.actor.function.is_network)
+        # Copies, because a backward pass writes into the weights' `grads`.
+        learners = {
+            name: Learner(copy.deepcopy(learner.function.with_rows(rows)), learner.learning_rate, "sgd", None)
+            for name, learner in zip(("actor", "critic"), own.learners(), strict=False)
+        }
+        run = Estimation(
+            loop=_estimate,
+            env=env,
+            rng=Random(state=policy_seed),
+            gamma=own.gamma,
+            head=type(own.head)(own.env, rows, temperature=own.head.temperature, ent_coef=own.head.ent_coef),
+            taken=Steps(env, rows),
+            has_critic=own.has_critic,
+            unbiased=own.unbiased,
+            estimates=np.zeros((episodes, self.theta.size)),
+            **learners,
+        )
+        for _ in run.drive(NO_LIMIT, episodes):
+            pass
+        if not np.isfinite(run.estimates).all():
+            raise FloatingPointError("a gradient estimate is infinite in float32: scale the rewards down")
+        return run.estimates.reshape(episodes, *shape)
+
+
+def _piece_length(env: Any, is_network: bool) -> int:
+    width = env.encoding.n_inputs if is_network else len(env.obs)
+    return max(min(LONGEST_PIECE, MOST_PIECE_INPUTS // max(width, env.n_actions)), 1)

@@ -1,0 +1,121 @@
+"""Actor-critic with eligibility traces (Sutton and Barto, sections 13.5 and 13.6): learn from each step's TD error."""
+
+from typing import Any
+
+import numpy as np
+
+from ... import _checks
+from ..._jit import call, compiled
+from ...envs.run import proceed, step
+from ...schedules import Schedule, as_schedule, value_at
+from ..setup import Setup
+from .approximators import add_gradient, deltas_of, evaluate, observe, outputs_of
+from .base import GradientAgent, GradientRun, Parts, look_and_choose
+from .learners import OPTIMIZERS, descend
+from .steps import Steps
+from .sums import clear, fade
+
+# The default learning rates of the actor and of the critic, by optimiser and by whether they are networks.
+RATES = {
+    ("adam", True): (1e-4, 1e-3),
+    ("adam", False): (0.003, 0.03),
+    ("sgd", True): (1e-4, 1e-3),
+    ("sgd", False): (0.02, 0.1),
+}
+
+
+class ActorCriticRun(GradientRun):
+    lam: float
+    continuing: bool
+    average_reward: float
+    reward_learning_rate: Schedule
+
+
+@compiled
+def _loop(run: ActorCriticRun) -> None:
+    env, head, taken, actor, critic = run.env, run.head, run.taken, run.actor, run.critic
+    values, decay = outputs_of(critic.function), run.gamma * run.lam
+    while proceed(run):
+        if decay and env.elapsed:
+            fade(actor.trace, decay)
+            fade(critic.trace, decay)
+        else:
+            clear(actor.trace)
+            clear(critic.trace)
+
+        observe(critic.function, 0, env)
+        reward, terminated, _ = step(run, look_and_choose(run, 0, 0))
+        observe(critic.function, 1, env)
+        evaluate(critic.function, 0, 2)
+        error = reward - run.average_reward + (0.0 if terminated else run.gamma * values[1, 0]) - values[0, 0]
+        if not abs(error) < np.inf:
+            raise FloatingPointError("the values are no longer finite: try a lower critic_learning_rate")
+        if run.continuing:
+            if terminated:
+                raise ValueError("gamma=None is for tasks that never end, but an episode has terminated")
+            run.average_reward += value_at(run.reward_learning_rate, run.steps) * error
+
+        # The traces hold gradients of -value and of -log probability, because optimisers descend.
+        deltas_of(critic.function)[0, 0] = -1
+        add_gradient(critic.function, 1, critic.trace)
+        head.weights[0] = taken.discounts[0]
+        call(head.assess, head, outputs_of(actor.function), taken, taken.order)
+        call(head.differentiate, head, 1, deltas_of(actor.function))
+        add_gradient(actor.function, 1, actor.trace)
+        descend(critic, critic.trace, error, run.steps)
+        descend(actor, actor.trace, error, run.steps)
+
+
+class ActorCritic(GradientAgent):
+    """Learns a policy and its state values at every step. See docs/policy-gradients.md.
+
+    `lam=0` is the one-step method. `gamma=None` maximises the reward per step of a task that never ends. The policy
+    and `estimator` are as in `REINFORCE`. The optimiser is Adam for networks and SGD otherwise, unless one is named.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        gamma: float | None = 0.99,
+        lam: float = 0.8,
+        hidden: tuple[int, ...] | None = None,
+        activation: str = "relu",
+        features: Any = None,
+        theta: Any = None,
+        temperature: float = 1.0,
+        estimator: str = "practical",
+        optimizer: str | None = None,
+        learning_rate: float | Schedule | None = None,
+        critic_learning_rate: float | Schedule | None = None,
+        reward_learning_rate: float | Schedule = 0.01,
+        seed: Any = None,
+    ) -> None:
+        setup = Setup(env, 1.0 if gamma is None else gamma, seed, continuous=True)
+        parts = Parts(setup, hidden, activation, features, theta)
+        if optimizer is None:
+            optimizer = "adam" if parts.is_network else "sgd"
+        rate, critic_rate = RATES[_checks.choice("optimizer", optimizer, OPTIMIZERS), parts.is_network]
+        run = ActorCriticRun(
+            loop=_loop,
+            taken=Steps(setup.env, 1),
+            lam=_checks.fraction("lam", lam),
+            continuing=gamma is None,
+            reward_learning_rate=as_schedule("reward_learning_rate", reward_learning_rate, 1),
+            **parts.fields(
+                2,
+                learning_rate=rate if learning_rate is None else learning_rate,
+                critic_learning_rate=critic_rate if critic_learning_rate is None else critic_learning_rate,
+                temperature=temperature,
+                optimizer=optimizer,
+                estimator=estimator,
+            ),
+        )
+        super().__init__(setup, run)
+
+    @property
+    def average_reward(self) -> float:
+        """With `gamma=None`, the estimate of the reward per step."""
+        if not self._run.continuing:
+            raise AttributeError("only an agent with gamma=None estimates the average reward")
+        return self._run.average_reward

@@ -1,0 +1,115 @@
+"""The policy gradient theorem, computed exactly for a softmax policy on a finite MDP."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from ..mdp import MDP
+from ..mdp.storage import Floats, real_array
+from .arguments import model_of
+from .average import evaluate_average_reward
+from .evaluation import evaluate_policy, stationary_distribution, visitation
+
+
+@dataclass(eq=False)
+class PolicyGradient:
+    """A policy's `value` from the start, its `gradient` with respect to theta, and the (S, A) `policy` itself."""
+
+    value: float
+    gradient: Floats
+    policy: Floats = field(repr=False)
+    _practical: Callable[[], Floats] = field(repr=False)
+
+    @cached_property
+    def practical(self) -> Floats:
+        """The expected update of an episode when gamma^t is dropped. In general it is the gradient of nothing."""
+        return self._practical()
+
+
+def finite_array(name: str, values: Any, dtype: Any = np.float64) -> Any:
+    with np.errstate(over="ignore"):
+        array = real_array(name, values).astype(dtype)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} holds a NaN, or a number that is infinite in {array.dtype}")
+    return array
+
+
+def feature_array(features: Any, n_states: int, n_actions: int, mdp: Any, dtype: Any = np.float64) -> Any:
+    """x(s, a) as an (S, A, d) array. With an MDP, it may be given as a function of a state's and an action's labels."""
+    if callable(features) and isinstance(mdp, MDP):
+        used = mdp.mask & ~mdp.terminal[:, None]
+        rows = finite_array("features", [features(mdp.states[s], mdp.actions[a]) for s, a in np.argwhere(used)])
+        features = np.zeros((n_states, n_actions, *rows.shape[1:]))
+        features[used] = rows
+    elif callable(features):
+        raise TypeError(f"features must be an array of shape ({n_states}, {n_actions}, d), unless env is an MDP")
+    features = finite_array("features", features, dtype)
+    if features.ndim != 3 or features.shape[:2] != (n_states, n_actions) or not features.shape[2]:
+        raise ValueError(f"features must have shape ({n_states}, {n_actions}, d), not {features.shape}")
+    return features
+
+
+def checked_theta(theta: Any, shape: tuple[int, ...], dtype: Any = np.float64) -> Any:
+    theta = finite_array("theta", theta, dtype)
+    if theta.shape != shape:
+        raise ValueError(f"theta must have shape {shape}, not {theta.shape}")
+    return theta
+
+
+def policy_gradient(
+    mdp: MDP, theta: Any, gamma: float | None, *, features: Any = None, temperature: float = 1.0
+) -> PolicyGradient:
+    """The exact gradient of the return from the start, for a softmax over the allowed actions.
+
+    The preferences are `theta` itself, of shape (S, A), or `features @ theta` for (S, A, d) features. `gamma=None`
+    asks for the reward per step of a task that never ends.
+    """
+    model_of(mdp)
+    temperature, allowed = _checks.positive("temperature", temperature), mdp.mask | mdp.terminal[:, None]
+    if features is not None:
+        features = feature_array(features, mdp.n_states, mdp.n_actions, mdp)
+    theta = checked_theta(theta, allowed.shape if features is None else features.shape[2:])
+    with np.errstate(over="ignore", invalid="ignore"):  # a gap that overflows gives the right probability, 0
+        preferences = theta if features is None else finite_array("features @ theta", features @ theta)
+        preferences = np.where(allowed, preferences, -np.inf)
+        policy = np.exp((preferences - preferences.max(axis=1, keepdims=True)) / temperature)
+    policy /= policy.sum(axis=1, keepdims=True)
+
+    evaluation: Any
+    if gamma is None:
+        visits = stationary_distribution(mdp, policy)
+        _refuse_endings(mdp, visits)
+        evaluation = evaluate_average_reward(mdp, policy)
+        value = evaluation.gain
+    else:
+        evaluation, visits = evaluate_policy(mdp, policy, gamma), visitation(mdp, policy, gamma)
+        value = float(mdp.start_probs @ evaluation.values)
+    q = np.where(allowed, evaluation.q, 0)
+    # In each state, the sum over actions of q * (the gradient of the probability with respect to the preferences).
+    slopes = policy * (q - np.einsum("sa,sa->s", policy, q)[:, None]) / temperature
+
+    def weighted_by(visits: Floats) -> Floats:
+        per_pair = visits[:, None] * slopes
+        return per_pair if features is None else np.einsum("sa,sad->d", per_pair, features)
+
+    def practical() -> Floats:
+        try:
+            return weighted_by(visitation(mdp, policy, 1.0))
+        except ValueError as error:
+            raise ValueError(f"the practical update is defined only where episodes end, but {error}") from None
+
+    return PolicyGradient(value, weighted_by(visits), policy.copy(), practical)
+
+
+def _refuse_endings(mdp: MDP, shares: Floats) -> None:
+    """Once an episode has ended every policy earns 0 a step, and there is no slope to follow."""
+    model = mdp._model
+    owner = np.searchsorted(model.pair_start, np.flatnonzero(model.ends), side="right") - 1
+    for state in owner[shares[owner] > 0][:1]:
+        raise ValueError(
+            f"gamma=None is for tasks that never end, but an episode can end from state {mdp.states[state]!r}"
+        )
