@@ -20,8 +20,9 @@ from ..._jit import (
 from ...envs.interface import Senses
 from ...nn import MLP, Parameters, Tape, backward, forward, tape_deltas, tape_inputs, tape_outputs
 from ...spaces import Encoding, encode
-from .scaling import InputScaler, scale_inputs
-from .steps import Steps, check_range
+from ..onnx_graph import Graph
+from .scaling import INPUT_LIMIT, InputScaler, scale_inputs
+from .steps import Steps
 from .sums import Sum, block_of
 
 
@@ -30,6 +31,8 @@ class Linear(Parameters):
 
     n_outputs: Index
     features: Matrix32  # a row for each state and output; none for a table
+
+    unsaved = ("features",)
 
     def __init__(self, n_states: int, n_outputs: int, features: Any = None) -> None:
         self.shape = (n_states, n_outputs) if features is None else features.shape[2:]
@@ -58,6 +61,8 @@ class Approximator(Struct):
     outputs: Matrix32
     deltas: Matrix32
 
+    unsaved = ("encoding", "tape", "states", "outputs", "deltas")
+
     def __init__(self, weights: MLP | Linear, encoding: Encoding, scaler: InputScaler, rows: int) -> None:
         super().__init__(weights=weights, encoding=encoding, scaler=scaler, states=np.zeros(rows, np.int64))
         if isinstance(weights, MLP):
@@ -74,8 +79,18 @@ class Approximator(Struct):
     def with_rows(self, rows: int) -> "Approximator":
         return Approximator(self.network if self.is_network else self.linear, self.encoding, self.scaler, rows)
 
-    def check(self) -> None:
-        check_range("a state", self.states, max(self.encoding.n_states, 1))
+    def add_to(self, graph: Graph) -> str:
+        """Add the nodes that compute the outputs."""
+        if self.is_network:
+            inputs, scaler = graph.inputs, self.scaler
+            if scaler.active:
+                inputs = graph.op("Mul", graph.op("Sub", inputs, scaler.shift), scaler.scale)
+                inputs = graph.op("Clip", inputs, -INPUT_LIMIT, INPUT_LIMIT)
+            return graph.mlp(self.network, inputs)
+        table, features = self.linear.params, self.linear.features
+        if len(features):
+            table = (features @ table.astype(np.float64)).astype(np.float32)
+        return graph.op("Gather", table.reshape(-1, self.linear.n_outputs), graph.state)
 
 
 @inlined

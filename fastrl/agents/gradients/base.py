@@ -18,6 +18,7 @@ from ..acting import Actor
 from ..base import Agent
 from ..choices import greedy
 from ..networks import network_for
+from ..onnx_graph import Graph
 from ..setup import Setup
 from .approximators import Approximator, Linear, evaluate, observe, outputs_of
 from .heads import NOT_FINITE, Gaussian, Head, Softmax, limited
@@ -32,11 +33,14 @@ NEGLIGIBLE_DISCOUNT = 1e-15
 
 class GradientRun(Run):
     actor: Learner
+    acting: Approximator  # the actor's function without its optimiser
     head: Head
     has_critic: bool
     critic: Learner
     taken: Steps
     unbiased: bool  # whether the term of step t is weighted by gamma^t
+
+    for_acting = ("acting", "head")
 
 
 @inlined
@@ -119,8 +123,10 @@ class Parts:
 
         temperature = _checks.number("temperature", _checks.positive("temperature", temperature), 1e-30, 1e30)
         head = Gaussian if len(env.control) else Softmax
+        actor = learner(self.policy, "learning_rate", learning_rate)
         fields = {
-            "actor": learner(self.policy, "learning_rate", learning_rate),
+            "actor": actor,
+            "acting": actor.function,
             "head": head(env, rows, temperature=temperature, ent_coef=_checks.number("ent_coef", ent_coef, 0)),
             "has_critic": has_critic,
             "unbiased": _checks.choice("estimator", estimator, ESTIMATORS) == "unbiased",
@@ -184,8 +190,15 @@ class GradientAgent(Agent):
 
     def _policy(self, choose: Any) -> Policy:
         head = self._run.head
-        fields = {"choose": choose, "function": self._run.actor.function.with_rows(1), "head": head}
+        fields = {"choose": choose, "function": self._run.acting.with_rows(1), "head": head}
         return ControlPolicy(gaussian=head, **fields) if self._continuous else ActorPolicy(**fields)
+
+    def add_scores(self, graph: Graph) -> str:
+        outputs, head = self._run.acting.add_to(graph), self._run.head
+        if not self._continuous:
+            return outputs
+        means = graph.cast(graph.op("Slice", outputs, [0], [len(head.unit)], [1]), np.float64)
+        return graph.op("Add", graph.op("Mul", means, head.unit), head.centre)
 
     @property
     def _continuous(self) -> bool:
@@ -201,12 +214,12 @@ class GradientAgent(Agent):
     @property
     def network(self) -> Any:
         """The policy's `rl.nn.MLP`. A table or a linear policy is an `rl.nn.Parameters`."""
-        return self._run.actor.function.weights
+        return self._run.acting.weights
 
     @property
     def theta(self) -> Any:
         """The policy's live float32 parameters: (states, actions) for a table, else flat."""
-        return self.network.params.reshape(self._run.actor.function.shape)
+        return self.network.params.reshape(self._run.acting.shape)
 
     @theta.setter
     def theta(self, theta: Any) -> None:

@@ -37,6 +37,8 @@ class Head(Struct):
     weights: Vector32
     bonuses: Vector32
 
+    unsaved = ("log_probs", "weights", "bonuses")
+
     def _allocate(self, rows: int, height: int, *matrices: str) -> None:
         self.rebind(**{name: np.zeros(rows, F) for name in ("log_probs", "weights", "bonuses")})
         self.rebind(**{name: np.zeros((height, rows), F) for name in matrices})
@@ -50,7 +52,7 @@ class Softmax(Head):
     probs: Matrix32
     per_step: Vector32
 
-    unsaved = ("log_probs", "weights", "bonuses", "actions", "logs", "probs", "per_step")
+    unsaved = ("actions", "logs", "probs", "per_step")
 
     def __init__(self, senses: Senses, rows: int, **fields: Any) -> None:
         super().__init__(draw=_draw_action, assess=_assess_actions, differentiate=_differentiate_actions, **fields)
@@ -133,7 +135,7 @@ class Gaussian(Head):
     precisions: Matrix32  # 1 / standard deviation
     free: Matrix32  # 1 where the log standard deviation is within its limits, else 0
 
-    unsaved = ("log_probs", "weights", "bonuses", "scores", "precisions", "free")
+    unsaved = ("scores", "precisions", "free")
 
     def __init__(self, senses: Senses, rows: int, **fields: Any) -> None:
         super().__init__(draw=_draw_control, assess=_assess_controls, differentiate=_differentiate_controls, **fields)

@@ -42,6 +42,7 @@ class PPORun(GradientRun):
     epochs_due: int
     position: Index  # within the epoch
 
+    changing = ("length", "epochs_due", "position")
     unsaved = ("values",)
 
     def environments(self) -> Sequence[Env]:
@@ -54,6 +55,7 @@ class PPORun(GradientRun):
     def check(self) -> None:
         super().check()
         check_range("the place in the rollout", np.array([self.length, self.position]), len(self.taken) // 2)
+        check_range("the number of epochs due", self.epochs_due, self.n_epochs + 1)
 
 
 @inlined

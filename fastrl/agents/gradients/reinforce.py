@@ -40,6 +40,10 @@ class ReinforceRun(GradientRun):
     episodes_per_update: int
     episodes_gathered: int
     length: Index  # of the piece
+    has_activations: bool  # files leave them out
+
+    changing = ("episodes_gathered", "length")
+    unsaved = ("has_activations",)
 
     def cut_episode(self) -> None:
         self.length = 0
@@ -51,6 +55,9 @@ class ReinforceRun(GradientRun):
 
     def prepare(self) -> None:
         super().prepare()
+        if not self.has_activations and self.length:
+            _recall_activations(self)
+        self.has_activations = True
         if self.env.endless or self.env.elapsed > SUSPICIOUS_LENGTH:
             message = "REINFORCE learns only when episodes end, and these do not: set max_steps, or use ActorCritic"
             warnings.warn(message, RuntimeWarning, stacklevel=4)
@@ -72,6 +79,13 @@ def _loop(run: ReinforceRun) -> None:
                     _update(run, run.critic)
         if run.length == 0 and out_of_time(run):
             return
+
+
+@compiled
+def _recall_activations(run: ReinforceRun) -> None:
+    load(run.actor.function, run.taken, vector_at(run.taken.order, 0, run.length))
+    for t in range(run.length):
+        evaluate(run.actor.function, t, 1)
 
 
 @inlined
@@ -153,6 +167,8 @@ class MinibatchRun(ReinforceRun):
     episode_start: Index
     batch_size: Index
     terms_due: Index
+
+    changing = ("episode_start", "terms_due")
 
     def cut_episode(self) -> None:
         self.length = self.episode_start
@@ -281,7 +297,8 @@ class REINFORCE(GradientAgent):
         if batch_size is None:
             run = ReinforceRun(loop=_loop, taken=Steps(setup.env, rows), **fields)
         else:
-            run = MinibatchRun(loop=_minibatch_loop, taken=GrowingSteps(setup.env, rows), batch_size=rows, **fields)
+            taken = GrowingSteps(setup.env, rows)
+            run = MinibatchRun(loop=_minibatch_loop, taken=taken, batch_size=rows, has_activations=True, **fields)
         super().__init__(setup, run)
 
     def gradient_estimates(self, episodes: int, *, seed: Any = None, max_steps: int | None = None) -> Any:

@@ -34,6 +34,9 @@ class Steps(Struct):
     advantages: Vector
     order: Ints
 
+    changing = ("states", "masked", "actions", "order")
+    unsaved = ("encoding",)
+
     def __init__(self, senses: Senses, rows: int) -> None:
         super().__init__(encoding=senses.encoding)
         self._widths = len(senses.obs), senses.n_actions, len(senses.control)

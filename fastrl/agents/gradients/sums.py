@@ -17,6 +17,8 @@ class Sum(Struct):
     n_live: Index
     is_live: Flags
 
+    changing = ("live", "n_live")
+
     def __init__(self, shape: tuple[int, ...]) -> None:
         n_blocks = shape[0] if len(shape) == 2 else 1
         super().__init__(
