@@ -14,6 +14,8 @@ from .storage import Bools, Floats, Ints, Outcomes, Storage, owners, store
 if TYPE_CHECKING:
     from gymnasium.spaces import Discrete
 
+    from .._files import PathLike
+
 
 class MDP:
     """A finite Markov decision process. It is immutable; make one with a `from_` method.
@@ -226,6 +228,14 @@ class MDP:
         matrix = to_matrix(model, pairs)
         matrix.sum_duplicates()
         return matrix, of_pairs(model.reward, pairs)
+
+    def save(self, path: "PathLike", *, drop_other_labels: bool = False) -> None:
+        """Write the model to one .npz file, which `fastrl.load` reads. `to_plain` says which labels it can hold."""
+        from .. import _archive
+        from .plain import to_plain
+
+        settings, arrays = to_plain(self, drop_other_labels=drop_other_labels)
+        _archive.write(path, "mdp", {"mdp": settings}, arrays)
 
     def _by_action(self, per_pair: Any, *, missing: Any, terminal: Any) -> Any:
         """Spread one number for each pair over an (S, A) array."""
