@@ -46,3 +46,5 @@ from .returns import n_step_returns as n_step_returns
 from .tabular import q_learning_update as q_learning_update
 from .tabular import sarsa_update as sarsa_update
 from .tabular import td_update as td_update
+from . import callbacks as callbacks
+from .saving import load as load

@@ -18,7 +18,7 @@ _PACKAGE = Path(__file__).parent.parent
 
 
 @functools.cache
-def _fingerprint() -> str:
+def source_fingerprint() -> str:
     digest = hashlib.sha256(numba.__version__.encode())
     for source in sorted(_PACKAGE.rglob("*.py")):
         digest.update(hashlib.sha256(source.read_bytes()).digest())
@@ -48,7 +48,7 @@ class _PackageCache(FunctionCache):
     def __init__(self, function: Any) -> None:
         super().__init__(function)
         name = f"{function.__module__}.{function.__qualname__}.{self._impl.filename_base.rpartition('.')[2]}"
-        self._cache_file = _Files(self._cache_path, name, _fingerprint().encode())
+        self._cache_file = _Files(self._cache_path, name, source_fingerprint().encode())
 
     def save_overload(self, signature: Any, data: Any) -> None:
         with contextlib.suppress(OSError):  # a full disk costs only the next start-up
@@ -65,4 +65,4 @@ def enable_cache(dispatcher: Any) -> None:
         dispatcher._cache = _PackageCache(dispatcher.py_func)
 
 
-_fingerprint()  # now, so that it describes the sources that this process imports and not a later edit
+source_fingerprint()  # now, so that it describes the sources that this process imports and not a later edit

@@ -15,8 +15,8 @@ class Actor(Senses):
 
     rng: Random
 
-    def __init__(self, env: Env, seed: int) -> None:
-        super().__init__(env.encoding, env.action_space, env.masks, rng=Random(state=seed))
+    def __init__(self, env: Env, rng: Random) -> None:
+        super().__init__(env.encoding, env.action_space, env.masks, rng=rng)
 
     def act(self, policy: Policy, obs: Any, mask: Any) -> Any:
         actions, controls, batched = self._ask(policy, obs, mask, len(self.control))

@@ -1,9 +1,11 @@
 """What every agent shares: learning in pauses, acting and evaluating."""
 
 import contextlib
+import copy
+import inspect
 import threading
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from .. import _checks
 from .._files import PathLike, replacing
 from .._jit import Random, draw_seeds
 from ..envs.episodes import Episodes
-from ..envs.interface import NO_LIMIT, Env, Policy
+from ..envs.interface import NO_LIMIT, Policy, check_same_spaces
 from ..envs.registry import Source
 from ..envs.run import Play, Run
 from .acting import Actor
@@ -32,11 +34,26 @@ class Agent:
 
     stochastic = False  # whether the policy that it learns is its sampling policy
 
+    _arguments: dict[str, Any]
+    _acting_only = False
+
+    def __new__(cls, *positional: Any, **arguments: Any) -> Self:
+        """Remember the constructor's arguments but the environment, from which `load` makes the agent again."""
+        agent = super().__new__(cls)
+        arguments.pop("env", None)
+        if len(positional) > 1:
+            arguments.update(zip(list(inspect.signature(cls.__init__).parameters)[2:], positional[1:], strict=False))
+        agent._arguments = {
+            name: copy.deepcopy(value) if isinstance(value, np.ndarray | list | dict) else value
+            for name, value in arguments.items()
+        }
+        return agent
+
     def __init__(self, setup: Setup, run: Run) -> None:
         self._run: Any = run
-        self._source, self._actor_seed, self._evaluation_seed = setup.source, setup.actor_seed, setup.evaluation_seed
-        self._n_evaluations = 0
-        self._learning = threading.Lock()
+        self._source, self._draws = setup.source, setup.draws
+        self._learning = threading.RLock()  # a callback may save the agent, but another thread may not
+        self._is_learning = False
         self._actor: Actor | None = None
         self._policies: dict[bool, Policy] = {}
 
@@ -52,7 +69,7 @@ class Agent:
         return {name: value for name, value in vars(self).items() if name != "_learning"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _learning=threading.Lock())
+        vars(self).update(state, _learning=threading.RLock(), _is_learning=False)
 
     @property
     def env(self) -> Any:
@@ -81,7 +98,7 @@ class Agent:
         env = self._run.env
         if not env.encoding.n_states:
             raise TypeError(f"a policy is a table only for discrete observations, not {env.encoding.space}: use act")
-        return Actor(env, 0).table(self.make_policy(self.stochastic), self.stochastic)
+        return Actor(env, Random()).table(self.make_policy(self.stochastic), self.stochastic)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} after {self.steps:,} steps and {self._run.episodes:,} episodes>"
@@ -97,36 +114,56 @@ class Agent:
     ) -> Episodes:
         """Learn for `steps` more steps or `episodes` more episodes, whichever ends first, and return those finished.
 
-        `callback(agent)`, or each of a list, runs whenever `agent.steps` reaches a multiple of `callback_every`, and at
-        the end. Returning True stops the run. `progress=None` shows a bar only on long runs.
+        `callback(agent)`, or each of a list, runs whenever `agent.steps` reaches a multiple of `callback_every`, or of
+        the callback's own attribute `every`, and at the end. Returning True stops the run. `progress=None` shows a bar
+        only on long runs.
         """
         if steps is None and episodes is None:
             raise TypeError("learn needs steps or episodes")
         steps = None if steps is None else _checks.count("steps", steps, 0)
         episodes = None if episodes is None else _checks.count("episodes", episodes, 0)
-        callbacks = [] if callback is None else list(callback) if isinstance(callback, Iterable) else [callback]
-        if not all(map(callable, callbacks)):
-            raise TypeError(f"callback must be a function of the agent, or a list of them, not {callback!r}")
-        every = _checks.count("callback_every", callback_every) if callbacks else NO_LIMIT
+        callbacks = _with_periods(callback, callback_every)
         show = None if progress is None else _checks.flag("progress", progress)
         run: Run = self._run
         if steps is None and run.env.endless:
             raise ValueError("no episode of this environment can end: give steps, or give the environment max_steps")
-        if self._learning.locked():
-            raise RuntimeError("this agent is already learning, in another thread or around this callback")
 
-        with self._learning, contextlib.closing(Progress(run, type(self).__name__, steps, episodes, show)) as bar:
+        with self._turn_to_learn(), contextlib.closing(Progress(run, type(self).__name__, steps, episodes, show)) as bar:
             run.prepare()
             first = run.episodes
             last_step = NO_LIMIT if steps is None else min(run.steps + steps, NO_LIMIT)
             last_episode = NO_LIMIT if episodes is None else min(first + episodes, NO_LIMIT)
             while run.steps < last_step and run.episodes < last_episode:
-                for _ in run.drive(min(last_step, (run.steps // every + 1) * every), last_episode):
+                due = [(run.steps // every + 1) * every for _, every in callbacks]
+                for _ in run.drive(min([last_step, *due]), last_episode):
                     bar.update()
-                answers = [function(self) for function in callbacks]
+                ending = run.steps >= last_step or run.episodes >= last_episode
+                answers = [function(self) for function, every in callbacks if ending or run.steps % every == 0]
                 if any(isinstance(answer, bool | np.bool_) and answer for answer in answers):
                     break
         return run.history(first)
+
+    @contextlib.contextmanager
+    def _turn_to_learn(self) -> Iterator[None]:
+        if self._acting_only:
+            raise ValueError("this agent was saved with acting_only=True, so it has nothing to learn on from")
+        with self._while_still():
+            if self._is_learning:
+                raise RuntimeError("this agent is already learning, around this callback")
+            try:
+                self._is_learning = True
+                yield
+            finally:
+                self._is_learning = False
+
+    @contextlib.contextmanager
+    def _while_still(self) -> Iterator[None]:
+        if not self._learning.acquire(blocking=False):
+            raise RuntimeError("this agent is already learning, or being saved, in another thread")
+        try:
+            yield
+        finally:
+            self._learning.release()
 
     def act(self, obs: Any, *, sample: bool = False, mask: Any = None) -> Any:
         """The greedy action for one observation or a batch, or with `sample` one drawn as in training.
@@ -135,7 +172,7 @@ class Agent:
         """
         sample = _checks.flag("sample", sample)
         if self._actor is None:
-            self._actor = Actor(self._run.env, self._actor_seed)
+            self._actor = Actor(self._run.env, self._draws.acting)
         policy = self._policies.get(sample) or self._policies.setdefault(sample, self.make_policy(sample))
         return self._actor.act(policy, obs, mask)
 
@@ -157,10 +194,10 @@ class Agent:
         limit = NO_LIMIT if max_steps is None else _checks.count("max_steps", max_steps)
         sample = self.stochastic if sample is None else _checks.flag("sample", sample)
         if seed is None:
-            seed, self._n_evaluations = (self._evaluation_seed, self._n_evaluations), self._n_evaluations + 1
+            seed = self._draws.next_evaluation_seed()
         env_seed, policy_seed = draw_seeds(seed, 2)
         opened = self._source.open(env_seed, fresh=True) if env is None else Source(env).open(env_seed)
-        self._check_same_spaces(opened)
+        check_same_spaces(self._run.env, opened)
         if max_steps is None and not opened.has_time_limit:
             limit = EVALUATION_STEP_LIMIT
         opened.max_steps = min(opened.max_steps, limit)
@@ -169,6 +206,16 @@ class Agent:
             for _ in play.drive(NO_LIMIT, episodes):
                 bar.update()
         return play.history()
+
+    def save(self, path: PathLike, *, acting_only: bool = False) -> None:
+        """Write one .npz file, from which `rl.load` carries on exactly. An old file stays whole until the new one is.
+
+        With `acting_only` the file is small: the agent that it gives can act and be evaluated, but cannot learn.
+        """
+        from ..saving.agents import save_agent
+
+        with self._while_still():
+            save_agent(self, path, _checks.flag("acting_only", acting_only))
 
     def export_onnx(self, path: PathLike, *, mask: bool = False) -> None:
         """Write what `act` does as an ONNX model, from a batch `obs` in the space's dtype to a batch `action`.
@@ -181,12 +228,9 @@ class Agent:
         with replacing(path) as file:
             file.write(model)
 
-    def _check_same_spaces(self, other: Env) -> None:
-        own = self._run.env
-        if not own.encoding.matches(other.encoding):
-            raise ValueError(f"the agent learned on observations of {own.encoding.space}, not {other.encoding.space}")
-        layouts = [
-            (env.n_actions, env.action_space.shape, getattr(env.action_space, "start", 0)) for env in (own, other)
-        ]
-        if layouts[0] != layouts[1]:
-            raise ValueError(f"the agent learned with actions of {own.action_space}, not {other.action_space}")
+
+def _with_periods(callback: Any, default: int) -> list[tuple[Callback, int]]:
+    functions = [] if callback is None else list(callback) if isinstance(callback, Iterable) else [callback]
+    if not all(map(callable, functions)):
+        raise TypeError(f"callback must be a function of the agent, or a list of them, not {callback!r}")
+    return [(function, _checks.count("callback_every", getattr(function, "every", default))) for function in functions]

@@ -1,11 +1,16 @@
 """The progress bar of a run."""
 
+import contextvars
+import threading
 import time
 from typing import Any
 
 from ..envs.run import Run
 
 QUIET_SECONDS = 2.0
+
+# Ctrl-C reaches only the main thread. Whoever runs agents in other threads sets this, and shows the progress itself.
+stop_request = contextvars.ContextVar[threading.Event | None]("stop_request", default=None)
 
 
 class Progress:
@@ -15,10 +20,14 @@ class Progress:
         self._run, self._label = run, label
         self._unit, self._total = ("episodes", episodes) if steps is None else ("steps", steps)
         self._first = getattr(run, self._unit)
+        self._stop_request = stop_request.get()
+        show = show if self._stop_request is None else False
         self._due = time.monotonic() + {None: QUIET_SECONDS, True: 0.0, False: float("inf")}[show]
         self._bar: Any = None
 
     def update(self) -> None:
+        if self._stop_request is not None and self._stop_request.is_set():
+            raise InterruptedError("the run was asked to stop")
         if time.monotonic() < self._due:
             return
         done = getattr(self._run, self._unit) - self._first

@@ -6,8 +6,22 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .._jit import Random, draw_seeds
+from .._jit import Random, Struct, draw_seeds
 from ..envs.registry import Source
+
+
+class Draws(Struct):
+    """The random numbers of `act` and `evaluate`, kept apart so that neither disturbs training."""
+
+    acting: Random
+    evaluation_seed: int
+    evaluations: int
+
+    changing = ("evaluation_seed", "evaluations")
+
+    def next_evaluation_seed(self) -> tuple[int, int]:
+        self.evaluations += 1
+        return self.evaluation_seed % 2**64, self.evaluations % 2**64
 
 
 class Setup:
@@ -18,7 +32,8 @@ class Setup:
 
     def __init__(self, env: Any, gamma: float, seed: Any, *, continuous: bool = False) -> None:
         self.gamma = _checks.fraction("gamma", gamma)
-        env_seed, run_seed, self.actor_seed, self.evaluation_seed, self._own_seed = draw_seeds(seed, 5)
+        env_seed, run_seed, acting_seed, evaluation_seed, self._own_seed = draw_seeds(seed, 5)
+        self.draws = Draws(acting=Random(state=acting_seed), evaluation_seed=evaluation_seed)
         self.source = Source(env)
         self.env = self.source.open(env_seed)
         if len(self.env.control) and not continuous:

@@ -103,6 +103,15 @@ class Policy(Struct):
     choose: Callable[["Policy", Senses, Random], int]
 
 
+def check_same_spaces(own: Senses, other: Senses) -> None:
+    """Raise unless what was learned in `own` can act in `other`."""
+    if not own.encoding.matches(other.encoding):
+        raise ValueError(f"the agent learned on observations of {own.encoding.space}, not {other.encoding.space}")
+    layouts = [(env.n_actions, env.action_space.shape, getattr(env.action_space, "start", 0)) for env in (own, other)]
+    if layouts[0] != layouts[1]:
+        raise ValueError(f"the agent learned with actions of {own.action_space}, not {other.action_space}")
+
+
 @inlined
 def accept_observation(env: Env, ended: bool) -> None:
     """Check the `obs` and `allowed` that code outside fastrl has just written, and derive the rest of the senses."""

@@ -1,0 +1,116 @@
+"""An agent as a header and arrays: its class, its arguments, its environment and its state."""
+
+import importlib
+import inspect
+from typing import Any
+
+import numpy as np
+
+from .. import _archive, _checks
+from .._archive import Arrays
+from .._files import PathLike
+from .._jit import Struct
+from ..envs.interface import Env, check_same_spaces
+from ..envs.python import PythonEnv
+from ..envs.registry import Source
+from ..schedules import Schedule
+from . import environments
+from .state import Keep, State, read_state, write_state
+from .values import pack, unpack
+
+_PACKAGE = importlib.import_module(__name__.partition(".")[0])
+# What is needed to record the episode under way as truncated, and to learn from its last step.
+_EPISODE = {"obs", "state", "elapsed", "under_way", "episode_return", "discounted_return"}
+
+
+def _keep(agent: Any, *, acting_only: bool, masks: bool, same_env: bool = True) -> Keep:
+    run = agent._run
+
+    def keep(struct: Struct, name: str) -> bool:
+        if isinstance(struct, Env):
+            if name == "masks":
+                return masks and same_env
+            return not acting_only and (same_env or name in _EPISODE)
+        if struct is run and acting_only and name not in ("env", "steps"):
+            wanted = name not in ("record", "episodes") if run.for_acting is None else name in run.for_acting
+            return wanted or isinstance(getattr(run, name), Schedule)
+        return True
+
+    return keep
+
+
+def _roots(agent: Any) -> dict[str, Struct]:
+    return {"run": agent._run, "draws": agent._draws}
+
+
+def snapshot(agent: Any, acting_only: bool = False) -> tuple[dict[str, Any], Arrays]:
+    """All that an agent has beyond its arguments. The arrays are live."""
+    masks = any(env.masked for env in agent._run.environments())
+    acting_only = acting_only or agent._acting_only
+    state = read_state(_roots(agent), _keep(agent, acting_only=acting_only, masks=masks))
+    arrays = {path: value for path, value in state.items() if isinstance(value, np.ndarray)}
+    numbers = {path: value for path, value in state.items() if path not in arrays}
+    return {"acting_only": acting_only, "masks": masks, "numbers": numbers}, arrays
+
+
+def resume(agent: Any, header: dict[str, Any], arrays: Arrays, same_env: bool = True) -> None:
+    """Give a new agent a `snapshot`."""
+    state: State = header["numbers"] | {path: a for path, a in arrays.items() if path.startswith(("run.", "draws."))}
+    agent._acting_only = _checks.flag("acting_only", header["acting_only"])
+    keep = _keep(agent, acting_only=agent._acting_only, masks=header["masks"], same_env=same_env)
+    for struct in write_state(_roots(agent), keep, state, exactly=same_env):
+        if isinstance(struct, Env) and not same_env:
+            Env.check(struct)
+        elif struct is not agent._run or not agent._acting_only:  # such a run never enters its loop
+            struct.check()
+    agent._run.inside |= not same_env
+
+
+def save_agent(agent: Any, path: PathLike, acting_only: bool) -> None:
+    header, arrays = snapshot(agent, acting_only)
+    parameters = inspect.signature(type(agent).__init__).parameters.values()
+    # Defaults are written out, so that a later change of one does not change a saved agent.
+    arguments = {item.name: item.default for item in parameters if item.default is not item.empty} | agent._arguments
+    values: Arrays = {}
+    header |= {
+        "class": _name_of(type(agent)),
+        "arguments": {name: pack(None if name == "seed" else value, values) for name, value in arguments.items()},
+        "env": environments.describe(agent.env, agent._run.env, values),
+    }
+    _archive.write(path, "agent", header, arrays | values)
+
+
+def load_agent(header: dict[str, Any], arrays: Arrays, env: Any, agent_class: type | None) -> Any:
+    if header["kind"] != "agent":
+        raise ValueError(f"it holds {header['kind']!r}, not an agent or an MDP")
+    cls = _class_named(header["class"]) if agent_class is None else agent_class
+    if _name_of(cls).rpartition(".")[2] != header["class"].rpartition(".")[2]:
+        raise ValueError(f"it holds a {header['class']}, not a {cls.__name__}")
+    arguments = {name: unpack(value, arrays) for name, value in header["arguments"].items()}
+    if "seed" in arguments:  # it reaches only an environment whose own random state could not be saved
+        arguments["seed"] = [header["numbers"][name] % 2**64 for name in ("draws.evaluation_seed", "run.steps")]
+
+    described, absent = header["env"], environments.Absent(header["env"], arrays)
+    given = environments.recreate(described, arrays) if env is None else env
+    if given is None and not header["acting_only"]:
+        raise ValueError("its environment was your own code, which a file does not hold: pass it as env")
+    given = absent.copy if given is None else given
+    if env is not None:
+        check_same_spaces(PythonEnv(absent, 0), Source(env).open(0))
+    agent = cls(given, **arguments)
+    same_env = type(agent._run.env).__name__ == described["run_by"] and (env is None or environments.is_same(described, arrays, agent.env))
+    resume(agent, header, arrays, same_env)
+    return agent
+
+
+def _name_of(cls: type) -> str:
+    """A public name for one of fastrl's agents, and a dotted one for any other."""
+    ours = cls.__name__ in _PACKAGE.__all__ and getattr(_PACKAGE, cls.__name__) is cls
+    return cls.__name__ if ours else f"{cls.__module__}.{cls.__name__}"
+
+
+def _class_named(name: str) -> type:
+    cls = getattr(_PACKAGE, name) if name in _PACKAGE.__all__ else None
+    if not isinstance(cls, type) or not hasattr(cls, "make_policy"):
+        raise ValueError(f"{name!r} is not one of fastrl's agents: pass the class as agent_class")
+    return cls
