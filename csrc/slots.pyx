@@ -2,6 +2,7 @@
 
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.number cimport PyNumber_Index
+from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.stdint cimport int64_t, intptr_t
 
 cimport cython
@@ -108,6 +109,13 @@ cdef class StructSlot(Slot):
 
     cdef bind(self, Block owner, value):
         self.hold(owner, value, self.address(value))
+
+
+cdef class GeneratorSlot(Slot):
+    """The address of a NumPy generator's `bitgen_t`."""
+
+    cdef bind(self, Block owner, value):
+        self.hold(owner, value, <intptr_t>PyCapsule_GetPointer(value.bit_generator.capsule, "BitGenerator"))
 
 
 class Structs(tuple):

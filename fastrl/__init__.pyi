@@ -1,4 +1,5 @@
 from . import agents as agents
+from . import callbacks as callbacks
 from . import envs as envs
 from . import features as features
 from . import kernels as kernels
@@ -16,6 +17,7 @@ from .agents.tabular import MCPrediction as MCPrediction
 from .agents.tabular import QLearning as QLearning
 from .agents.tabular import Sarsa as Sarsa
 from .agents.tabular import TDPrediction as TDPrediction
+from .agents.tabular import Truth as Truth
 from .envs import Episodes as Episodes
 from .envs import Simulator as Simulator
 from .envs import make as make
@@ -43,8 +45,7 @@ from .returns import discounted_returns as discounted_returns
 from .returns import gae as gae
 from .returns import lambda_returns as lambda_returns
 from .returns import n_step_returns as n_step_returns
+from .saving import load as load
 from .tabular import q_learning_update as q_learning_update
 from .tabular import sarsa_update as sarsa_update
 from .tabular import td_update as td_update
-from . import callbacks as callbacks
-from .saving import load as load

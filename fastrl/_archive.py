@@ -1,4 +1,4 @@
-"""fastrl's files: an uncompressed .npz of plain arrays, of which `header` is JSON. docs/experiments.md has the format."""
+"""Files: an uncompressed .npz of plain arrays, of which `header` is JSON. docs/experiments.md has the format."""
 
 import contextlib
 import json

@@ -1,12 +1,13 @@
 """Numbers that change as learning goes on. A schedule is data, and counts an agent's steps from its creation."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 from . import _checks
 from ._jit import Struct, inlined
 
-__all__ = ["Schedule", "constant", "exponential", "linear"]
+__all__ = ["Schedule", "Visits", "constant", "exponential", "linear", "visits"]
 
 
 class Schedule(Struct):
@@ -57,6 +58,27 @@ def exponential(start: float, end: float, *, steps: int) -> Schedule:
     """Changes by the same factor each step."""
     start, end = _checks.positive("start", start), _checks.positive("end", end)
     return Schedule(start=start, end=end, steps=_checks.count("steps", steps), geometric=True)
+
+
+@dataclass(frozen=True)
+class Visits:
+    """A step size for each entry of a table: `start * (scale / (scale + n)) ** power` after n updates of that entry."""
+
+    start: float = 1.0
+    scale: float = 1.0
+    power: float = 1.0
+
+    def __post_init__(self) -> None:
+        vars(self).update(
+            start=_checks.fraction("start", self.start),
+            scale=_checks.number("scale", self.scale, 1),
+            power=_checks.fraction("power", self.power),
+        )
+
+
+def visits(start: float = 1.0, *, scale: float = 1.0, power: float = 1.0) -> Visits:
+    """A `learning_rate` for tables that falls as an entry is visited. The defaults give 1/n: the sample average."""
+    return Visits(start, scale, power)
 
 
 def as_schedule(name: str, value: Any, high: float = math.inf) -> Schedule:

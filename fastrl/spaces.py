@@ -38,7 +38,6 @@ def leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, 
         )
 
 
-_leaves = leaves
 
 
 class Encoding(Struct):

@@ -181,7 +181,7 @@ class _Generator(_Field):
     """A real `np.random.Generator`, held as the address of NumPy's `bitgen_t`."""
 
     def make_slot(self) -> slots.Slot:
-        return slots.Slot(self.name, self.position, operator.attrgetter("bit_generator.ctypes.bit_generator.value"))
+        return slots.GeneratorSlot(self.name, self.position)
 
     def emit_get(self, context: Any, builder: Any, struct: Any) -> Any:
         bits = cgutils.create_struct_proxy(types.npy_bitgen)(context, builder)

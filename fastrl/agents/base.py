@@ -128,7 +128,10 @@ class Agent:
         if steps is None and run.env.endless:
             raise ValueError("no episode of this environment can end: give steps, or give the environment max_steps")
 
-        with self._turn_to_learn(), contextlib.closing(Progress(run, type(self).__name__, steps, episodes, show)) as bar:
+        with (
+            self._turn_to_learn(),
+            contextlib.closing(Progress(run, type(self).__name__, steps, episodes, show)) as bar,
+        ):
             run.prepare()
             first = run.episodes
             last_step = NO_LIMIT if steps is None else min(run.steps + steps, NO_LIMIT)

@@ -10,7 +10,7 @@ import numpy as np
 from .._extras import require
 from ..envs.interface import Senses
 from ..nn import MLP
-from ..spaces import _leaves
+from ..spaces import leaves
 
 OPSET, IR_VERSION = 17, 8
 MOST_BYTES = 2**31 - 2**20  # a protobuf message must stay under 2 GiB
@@ -57,7 +57,7 @@ class Graph:
     def rows(self) -> str:
         """Standardised observations, in float64."""
         parts, leading = [], ["batch"] if self.history is None else ["batch", self.history]
-        for path, leaf in _leaves(self._senses.encoding.space):
+        for path, leaf in leaves(self._senses.encoding.space):
             name = self._add_input(".".join(["obs", *map(str, path)]), leaf.dtype, [*leading, *leaf.shape])
             parts.append(self.op("Reshape", self.cast(name, np.float64), [-1, math.prod(leaf.shape)]))
         return self.op("Sub", self.op("Concat", *parts, axis=1), self._senses.encoding.firsts.astype(np.float64))

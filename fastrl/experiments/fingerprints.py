@@ -16,6 +16,7 @@ import gymnasium
 import numpy as np
 
 from .._jit.cache import source_fingerprint
+from ..envs.simulated import Program
 from ..mdp import MDP, to_plain
 
 _LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")] + [Path(__file__).parents[1]]
@@ -71,6 +72,8 @@ class _Hasher:
             return [part for item in value.items() for part in item]
         if isinstance(value, MDP):
             return to_plain(value, drop_other_labels=True)
+        if isinstance(value, Program):  # which pickles under a random token
+            return value.form, value.functions
         if isinstance(value, gymnasium.Space):  # its generator is seeded at random
             return type(value), {name: part for name, part in vars(value).items() if name != "_np_random"}
         if isinstance(value, types.CodeType):
@@ -93,7 +96,15 @@ class _Hasher:
 
 
 def _members(cls: type) -> Mapping[str, Any]:
-    skipped = ("__dict__", "__weakref__", "__module__", "__annotations__", "__slotnames__", "__firstlineno__", "_abc_impl")
+    skipped = (
+        "__dict__",
+        "__weakref__",
+        "__module__",
+        "__annotations__",
+        "__slotnames__",
+        "__firstlineno__",
+        "_abc_impl",
+    )
     return {name: member for name, member in vars(cls).items() if name not in skipped}
 
 

@@ -81,7 +81,9 @@ class Results(Sequence[Trial]):
         columns |= {column: np.concatenate([getattr(t.episodes, name) for t in self]) for column, name in names.items()}
         return keys.loc[keys.index.repeat(counts)].reset_index(drop=True).assign(**columns)
 
-    def summary(self, column: str = "eval_return", *, statistic: str = "mean", confidence: float = 0.95) -> list[Estimate]:
+    def summary(
+        self, column: str = "eval_return", *, statistic: str = "mean", confidence: float = 0.95
+    ) -> list[Estimate]:
         """For each setting, the "mean" or the interquartile mean ("iqm") of a column of `to_frame` over the seeds."""
         estimates = []
         for settings, trials in self._by_setting():

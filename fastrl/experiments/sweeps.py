@@ -80,7 +80,9 @@ def sweep(
     # Striding puts slow and quick settings in every bundle.
     tasks = (joblib.delayed(_run_bundle)(plan, jobs[first::n_bundles], keep, stop) for first in range(n_bundles))
     quiet = progress is not None and not _checks.flag("progress", progress)
-    with tqdm(desc="sweep", total=len(jobs), unit=" runs", disable=quiet, delay=0 if progress else QUIET_SECONDS) as bar:
+    with tqdm(
+        desc="sweep", total=len(jobs), unit=" runs", disable=quiet, delay=0 if progress else QUIET_SECONDS
+    ) as bar:
         try:
             for bundle in parallel(tasks):
                 for number, trial in bundle:
@@ -130,7 +132,7 @@ def _shareable(env: Any) -> tuple[Any, bool]:
     if source.env is env or Source(env).env.unwrapped is source.env.unwrapped:
         raise TypeError("each run needs its own environment: pass an id, or a function that makes a new instance")
     if isinstance(env, str) and ":" not in env and source.env.spec is not None:
-        return functools.partial(gymnasium.make, gymnasium.spec(source.env.spec.id)), True  # a worker may not know the id
+        return functools.partial(gymnasium.make, gymnasium.spec(source.env.spec.id)), True
     return env, True
 
 
@@ -193,4 +195,6 @@ def _report_failures(results: Results, plan: Plan) -> None:
         plan.make(failures[0].settings, failures[0].seed)  # a bad argument is raised as itself
         raise RuntimeError(f"every run failed. The first was {failures[0]}\n{failures[0].traceback}")
     listed = "".join(f"\n  {trial}" for trial in failures[:5])
-    warnings.warn(f"{len(failures)} of {len(results)} runs failed; see .failures:{listed}", RuntimeWarning, stacklevel=3)
+    warnings.warn(
+        f"{len(failures)} of {len(results)} runs failed; see .failures:{listed}", RuntimeWarning, stacklevel=3
+    )

@@ -98,7 +98,9 @@ def load_agent(header: dict[str, Any], arrays: Arrays, env: Any, agent_class: ty
     if env is not None:
         check_same_spaces(PythonEnv(absent, 0), Source(env).open(0))
     agent = cls(given, **arguments)
-    same_env = type(agent._run.env).__name__ == described["run_by"] and (env is None or environments.is_same(described, arrays, agent.env))
+    same_env = type(agent._run.env).__name__ == described["run_by"] and (
+        env is None or environments.is_same(described, arrays, agent.env)
+    )
     resume(agent, header, arrays, same_env)
     return agent
 

@@ -16,7 +16,11 @@ from .values import pack, unpack
 
 def describe(given: Any, opened: Env, arrays: Arrays) -> dict[str, Any]:
     """The spaces, and the model or the recipe where there is one."""
-    described = {"observation_space": pack(opened.encoding.space, arrays), "action_space": pack(opened.action_space, arrays), "run_by": type(opened).__name__}
+    described = {
+        "observation_space": pack(opened.encoding.space, arrays),
+        "action_space": pack(opened.action_space, arrays),
+        "run_by": type(opened).__name__,
+    }
     if isinstance(given, Simulator | gymnasium.Env):
         return described | {"recipe": getattr(given, "recipe", None), "gymnasium": _plain_instance(given)}
     from ..mdp import to_plain

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from .. import features, nn
+from .. import nn, schedules
 from .._archive import Arrays
 from ..schedules import Schedule
 
@@ -25,7 +25,7 @@ _ARGUMENTS: dict[type, tuple[str, ...]] = {
     Schedule: ("start", "end", "steps", "geometric"),
     **{
         item: tuple(field.name for field in dataclasses.fields(item) if field.init)
-        for module in (features, nn)
+        for module in (nn, schedules)
         for name in module.__all__
         if isinstance(item := getattr(module, name), type) and dataclasses.is_dataclass(item)
     },
@@ -48,6 +48,9 @@ def pack(value: Any, arrays: Arrays) -> Any:
             return [cls.__name__, {name: pack(getattr(value, name), arrays) for name in names}]
     if isinstance(value, Mapping):
         return ["dict", [[pack(key, arrays), pack(item, arrays)] for key, item in value.items()]]
+    if hasattr(value, "tocoo"):
+        entries = value.tocoo()
+        return ["sparse", [pack(part, arrays) for part in (entries.shape, entries.data, entries.row, entries.col)]]
     if hasattr(value, "__array__") and (array := np.asarray(value)).dtype.kind in "biuf":
         name = f"value.{len(arrays)}"
         arrays[name] = array
@@ -63,6 +66,11 @@ def unpack(packed: Any, arrays: Arrays) -> Any:
         return arrays[contents]
     if tag == "dict":
         return {unpack(key, arrays): unpack(item, arrays) for key, item in contents}
+    if tag == "sparse":
+        from scipy import sparse
+
+        shape, data, row, column = (unpack(part, arrays) for part in contents)
+        return sparse.coo_array((data, (row, column)), shape)
     if tag in ("list", "tuple"):
         items = [unpack(item, arrays) for item in contents]
         return items if tag == "list" else tuple(items)
