@@ -1,6 +1,9 @@
 """A small float32 network with hand-written backprop, for Python and for compiled loops alike."""
 
 from .adam import Adam, adam_step
+from .convolution import Conv
+from .encoders import EncodedMLP
+from .gru import GRU
 from .mlp import (
     MLP,
     Parameters,
@@ -15,8 +18,11 @@ from .mlp import (
 )
 
 __all__ = [
+    "GRU",
     "MLP",
     "Adam",
+    "Conv",
+    "EncodedMLP",
     "Parameters",
     "Tape",
     "adam_step",

@@ -1,153 +1,52 @@
-"""Deep Q-learning (Mnih and others, 2015): replay, and a target network."""
+"""Deep Q-learning (Mnih and others, 2015) and its family, as options of one agent."""
 
+import contextlib
 import copy
+import math
+import threading
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from ... import _checks
-from ..._jit import Ints, Random, Struct, Vector32, as_index, compiled, inlined, uniform
-from ...envs.interface import Policy, Senses
-from ...envs.run import Run, out_of_time, proceed, step
-from ...nn import MLP, Adam, Tape, adam_step, backward, forward, tape_deltas, tape_inputs, tape_outputs
-from ...schedules import Schedule, as_schedule, linear, value_at
-from ...spaces import encode
+from ...envs.interface import NO_LIMIT, Policy
+from ...nn import MLP, Adam, EncodedMLP
+from ...schedules import Schedule, as_schedule, exponential, linear
+from ..acting import Actor
 from ..base import Agent
-from ..choices import any_action, epsilon_greedy, fair_greedy, greedy
-from ..networks import network_for, outputs_for
+from ..onnx_graph import Graph
+from ..progress import Progress
 from ..setup import Setup
-from .memory import Memory, draw_batch, note_observation, remember
+from .categorical import Categorical
+from .export import add_action_values
+from .frames import Frames
+from .heads import Fit, Head, quantile_head, value_head
+from .learner import Learner, dqn_update
+from .loop import DQNPolicy, DQNRun, OfflineRun, ScoredPolicy, choose, choose_scored, learn_online
+from .memory import Memory
+from .offline import store_steps
+from .q_function import QFunction, score_stacks
+from .target import Target
 
-LOSSES = {"huber": 1.0, "squared": np.inf}  # the error beyond which each grows only linearly
-MOST_KEPT_VALUES = 2**17
+# For each value of `distributional`: its losses, the default first, and its default number of atoms.
+LOSSES = {None: ("squared", "huber"), "categorical": ("cross_entropy",), "quantile": ("quantile", "huber")}
+ATOMS = {None: 1, "categorical": 51, "quantile": 32}
+MOST_ATOMS = 4096
+
+DEFAULT_LEARNING_RATE = exponential(1e-3, 1e-4, steps=100_000)
 DEFAULT_EPSILON = linear(1.0, 0.05, steps=10_000)
+DEFAULT_BETA = linear(0.4, 1.0, steps=100_000)
 
-
-class Target(Struct):
-    """The target network. While it stays the same so does its value of a transition, so values are kept by id."""
-
-    network: MLP
-    tape: Tape
-    kept_ids: Ints  # -1 where empty; an id's place is its low bits
-    kept_values: Vector32
-    missing: Ints  # rows of the batch whose value is not kept
-    values: Vector32  # the best next value for each row of the batch
-
-
-class DQNRun(Run):
-    network: MLP
-    adam: Adam
-    tape: Tape
-    target: Target
-    memory: Memory
-    learning_rate: Schedule
-    epsilon: Schedule
-    huber_limit: float
-    learning_starts: int
-    train_freq: int
-    gradient_steps: int
-    target_update_interval: int
-    updates_due: int
-
-    def cut_episode(self) -> None:
-        self.memory.buffer.truncate()
-
-
-@compiled
-def _loop(run: DQNRun) -> None:
-    env = run.env
-    while _catch_up(run) and proceed(run):
-        if uniform(run.rng) < value_at(run.epsilon, run.steps):
-            action = any_action(env, run.rng)
-        else:
-            action = fair_greedy(outputs_for(run.network, run.tape, 0, env), env, run.rng)
-        note_observation(run.memory, env)
-        reward, terminated, truncated = step(run, action)
-        remember(run.memory, env, action, reward, terminated, truncated)
-        if run.steps > run.learning_starts:
-            if run.steps % run.target_update_interval == 0:
-                _refresh(run.target, run.network)
-            if run.steps % run.train_freq == 0:
-                run.updates_due = run.gradient_steps
-
-
-@inlined
-def _catch_up(run: DQNRun) -> bool:
-    """Make the updates that are due. Returns False if Python needs a turn first."""
-    while run.updates_due:
-        _update(run)
-        run.updates_due -= 1
-        if out_of_time(run):
-            return False
-    return True
-
-
-@compiled
-def _update(run: DQNRun) -> None:
-    network, tape, batch = run.network, run.tape, run.memory
-    draw_batch(batch)
-    _evaluate(run.target, batch, run.env)
-    inputs, q, deltas = tape_inputs(network, tape), tape_outputs(network, tape), tape_deltas(network, tape)
-    for row in range(tape.rows):
-        encode(run.env.encoding, batch.obs[row], inputs[row])
-    forward(network, tape, 0, tape.rows)
-    deltas.fill(0)
-    for row in range(tape.rows):
-        action = as_index(batch.action[row])
-        error = q[row, action] - (batch.reward[row] + batch.discount[row] * run.target.values[row])
-        if not abs(error) < np.inf:
-            raise FloatingPointError("the action values are no longer finite: try a lower learning_rate")
-        deltas[row, action] = min(max(error, -run.huber_limit), run.huber_limit) / tape.rows
-    backward(network, tape, tape.rows)
-    adam_step(run.adam, value_at(run.learning_rate, run.steps))
-
-
-@compiled
-def _refresh(target: Target, network: MLP) -> None:
-    for i in range(len(network.params)):
-        target.network.params[i] = network.params[i]
-    target.kept_ids.fill(-1)
-
-
-@compiled
-def _evaluate(target: Target, batch: Memory, senses: Senses) -> None:
-    """Set `target.values`, running the network only on the rows that need it."""
-    inputs, q = tape_inputs(target.network, target.tape), tape_outputs(target.network, target.tape)
-    low_bits, n_missing = len(target.kept_ids) - 1, 0
-    for row in range(len(batch.ids)):
-        place = as_index(batch.ids[row] & low_bits)
-        target.values[row] = 0 if batch.terminated[row] else target.kept_values[place]
-        target.missing[as_index(n_missing)] = row
-        n_missing += (target.kept_ids[place] != batch.ids[row]) & (not batch.terminated[row])
-    for i in range(n_missing):
-        encode(senses.encoding, batch.next_obs[as_index(target.missing[i])], inputs[i])
-    forward(target.network, target.tape, 0, n_missing)
-    for i in range(n_missing):
-        row, best = as_index(target.missing[i]), np.float32(-np.inf)
-        for action in range(q.shape[1]):
-            best = max(best, q[i, action]) if batch.next_allowed[row, action] else best
-        place = as_index(batch.ids[row] & low_bits)
-        target.values[row], target.kept_values[place], target.kept_ids[place] = best, best, batch.ids[row]
-
-
-class DQNPolicy(Policy):
-    run: DQNRun
-    tape: Tape
-    sample: bool
-
-
-@compiled
-def _choose(policy: DQNPolicy, senses: Senses, rng: Random) -> int:
-    run = policy.run
-    q = outputs_for(run.network, policy.tape, 0, senses)
-    return epsilon_greedy(q, senses, value_at(run.epsilon, run.steps), rng) if policy.sample else greedy(q, senses)
+_ONE_AT_A_TIME = threading.RLock()  # an agent has one set of working arrays for questions
 
 
 class DQN(Agent):
-    """Learns action values with a network. `learning_rate` and `epsilon` may be schedules.
+    """Learns action values with a network. All the options combine; docs/dqn.md describes each.
 
-    After `learning_starts` steps it makes `gradient_steps` updates every `train_freq` steps, and copies the network to
-    the target network every `target_update_interval` steps. `loss` is "huber" or "squared" (half the squared error).
+    After `learning_starts` steps it makes `gradient_steps` updates every `train_freq` steps, and moves the target
+    network a share `tau` of the way to the network every `target_update_interval` steps. `learning_rate`, `epsilon`,
+    `optimism` and `priority_beta` may be schedules.
     """
 
     def __init__(
@@ -157,7 +56,7 @@ class DQN(Agent):
         gamma: float = 0.99,
         hidden: tuple[int, ...] = (64, 64),
         activation: str = "relu",
-        learning_rate: float | Schedule = 5e-4,
+        learning_rate: float | Schedule = DEFAULT_LEARNING_RATE,
         epsilon: float | Schedule = DEFAULT_EPSILON,
         batch_size: int = 64,
         buffer_size: int = 100_000,
@@ -165,45 +64,192 @@ class DQN(Agent):
         train_freq: int = 1,
         gradient_steps: int = 1,
         target_update_interval: int = 250,
-        loss: str = "squared",
+        tau: float = 1.0,
+        loss: str | None = None,
         max_grad_norm: float | None = 10.0,
+        double: bool = False,
+        dueling: bool = False,
+        n_step: int = 1,
+        prioritized: bool = False,
+        priority_alpha: float = 0.6,
+        priority_beta: float | Schedule = DEFAULT_BETA,
+        distributional: str | None = None,
+        n_atoms: int | None = None,
+        support: tuple[float, float] | None = None,
+        optimism: float | Schedule = 0.0,
+        frame_stack: int = 1,
+        encoder: Any = None,
         seed: Any = None,
     ) -> None:
         setup = Setup(env, gamma, seed)
-        rng, opened = setup.rng, setup.env
+        n_actions, frames = setup.env.n_actions, Frames(setup.env.encoding, frame_stack)
         batch_size, buffer_size = _checks.count("batch_size", batch_size), _checks.count("buffer_size", buffer_size)
-        network = network_for(opened, hidden, opened.n_actions, activation, rng)
-        n_kept = min(1 << (buffer_size - 1).bit_length(), MOST_KEPT_VALUES)
+        train_freq = _checks.count("train_freq", train_freq)
+        gradient_steps = _checks.count("gradient_steps", gradient_steps)
+        interval = _checks.count("target_update_interval", target_update_interval)
+        n_step, optimism = _checks.count("n_step", n_step, high=buffer_size), as_schedule("optimism", optimism)
+        alpha = _checks.fraction("priority_alpha", priority_alpha)
+        kind = _checks.choice("distributional", distributional or None, LOSSES)
+        if kind is None and (n_atoms is not None or optimism.start or optimism.end):
+            raise ValueError("n_atoms and optimism need distributional='categorical' or 'quantile'")
+        if kind != "categorical" and support is not None:
+            raise ValueError("support needs distributional='categorical'")
+        width = ATOMS[kind] if n_atoms is None else _checks.count("n_atoms", n_atoms, 2, MOST_ATOMS)
+        loss = LOSSES[kind][0] if loss is None else _checks.choice(f"with {distributional=}, loss", loss, LOSSES[kind])
+
+        n_outputs = (n_actions + _checks.flag("dueling", dueling)) * width
+        network = _network(frames, encoder, hidden, n_outputs, activation, setup.rng)
+        target_network, adam = copy.copy(network), Adam(network, max_grad_norm=max_grad_norm)
+        head: Head
+        if kind == "categorical":
+            head = Categorical(width, support, network, target_network, adam)
+        else:
+            head = quantile_head(width, loss) if kind else value_head(loss)
+        online = QFunction(network, frames, head, n_actions, batch_size)
+        draws_per_target = batch_size * gradient_steps * math.ceil(interval / train_freq)
         target = Target(
-            network=copy.copy(network),
-            tape=Tape(network, batch_size),
-            kept_ids=np.full(n_kept, -1),
-            kept_values=np.zeros(n_kept, np.float32),
-            missing=np.zeros(batch_size, np.int64),
-            values=np.zeros(batch_size, np.float32),
+            online.twin(batch_size, target_network),
+            _checks.fraction("tau", _checks.positive("tau", tau)),
+            _checks.flag("double", double),
+            worth_keeping=min(buffer_size, 4 * draws_per_target),
+        )
+        memory = Memory(
+            frames,
+            n_actions,
+            batch_size,
+            alpha if _checks.flag("prioritized", prioritized) else None,
+            as_schedule("priority_beta", priority_beta, 1),
+            capacity=buffer_size,
+            gamma=setup.gamma,
+            n_step=n_step,
+            seed=setup.rng,
+        )
+        learner = self.make_learner(
+            memory=memory,
+            online=online,
+            target=target,
+            fit=Fit(batch_size, width),
+            adam=adam,
+            learning_rate=as_schedule("learning_rate", learning_rate),
+            gamma=setup.gamma,
         )
         run = DQNRun(
-            loop=_loop,
-            network=network,
-            adam=Adam(network, max_grad_norm=max_grad_norm),
-            tape=Tape(network, batch_size),
-            target=target,
-            memory=Memory(opened, buffer_size, batch_size, setup.gamma, rng),
-            learning_rate=as_schedule("learning_rate", learning_rate),
+            loop=learn_online,
+            learner=learner,
+            recent=np.zeros(math.prod(frames.shape), np.float32),
             epsilon=as_schedule("epsilon", epsilon, 1),
-            huber_limit=LOSSES[_checks.choice("loss", loss, LOSSES)],
-            learning_starts=_checks.count("learning_starts", learning_starts, 0),
-            train_freq=_checks.count("train_freq", train_freq),
-            gradient_steps=_checks.count("gradient_steps", gradient_steps),
-            target_update_interval=_checks.count("target_update_interval", target_update_interval),
+            optimism=optimism,
+            # The first transition is whole after n_step steps.
+            learning_starts=max(_checks.count("learning_starts", learning_starts, 0), n_step - 1),
+            train_freq=train_freq,
+            gradient_steps=gradient_steps,
+            target_update_interval=interval,
+            asked=online.twin(batch_size),
             **setup.fields,
         )
         super().__init__(setup, run)
 
+    def make_learner(self, **fields: Any) -> Learner:
+        """A variant of DQN overrides this, to give the learner an `update` of its own."""
+        return Learner(update=dqn_update, **fields)
+
     def make_policy(self, sample: bool) -> Policy:
-        return DQNPolicy(choose=_choose, run=self._run, tape=Tape(self.network, 1), sample=sample)
+        run = self._run
+        return DQNPolicy(
+            choose=choose, run=run, function=run.asked.twin(1), recent=np.zeros_like(run.recent), sample=sample
+        )
+
+    def add_scores(self, graph: Graph) -> str:
+        return add_action_values(graph, self._run.asked)
 
     @property
     def network(self) -> MLP:
-        """Maps an observation, with its discrete parts one-hot, to a value for each action."""
-        return self._run.network
+        """Maps an observation, with its discrete parts one-hot, to the head's outputs: by default the action values."""
+        return self._run.asked.network
+
+    @property
+    def updates(self) -> int:
+        """How many gradient steps the agent has made."""
+        return self._run.learner.updates
+
+    @property
+    def q(self) -> Any:
+        """For discrete observations, the (states, actions) values, with -inf where an action is known to be masked."""
+        env, depth = self._run.env, self._run.asked.frames.depth
+        if not env.encoding.n_states:
+            raise TypeError(f"q is a table only for discrete observations, not {env.encoding.space}: use q_values")
+        rows = np.stack(np.unravel_index(np.arange(env.encoding.n_states), env.encoding.counts), 1)
+        q = self._scores(np.repeat(rows[:, None], depth, axis=1))[0].astype(np.float64)
+        return np.where(env.masks.forbidden, -np.inf, q) if len(env.masks.forbidden) else q
+
+    def q_values(self, obs: Any) -> Any:
+        """The value of each action, for one observation or a batch. With `frame_stack`, an observation is a stack."""
+        stacks, batched = self._run.asked.frames.stacks(obs)
+        return self._scores(stacks)[0][slice(None) if batched else 0]
+
+    def return_distribution(self, obs: Any) -> tuple[Any, Any]:
+        """The returns that may follow each action, lowest first, and their probabilities: (..., actions, n_atoms)."""
+        function = self._run.asked
+        if function.head.width == 1:
+            raise TypeError("only an agent with distributional='categorical' or 'quantile' learns a distribution")
+        stacks, batched = function.frames.stacks(obs)
+        outputs = self._scores(stacks, keep_outputs=True)[1]
+        outputs = outputs.reshape(len(stacks), function.n_actions, function.head.width)
+        return function.head.distribution(outputs if batched else outputs[0])
+
+    def _scores(self, stacks: Any, optimism: float = 0.0, keep_outputs: bool = False) -> tuple[Any, Any]:
+        function = self._run.asked
+        count, batch_size = len(stacks), function.tape.rows
+        rows = stacks.reshape(count, math.prod(stacks.shape[1:])).astype(np.float32)
+        scores = np.empty((count, function.n_actions), np.float32)
+        outputs = np.empty((count, function.n_actions * function.head.width * keep_outputs), np.float32)
+        with _ONE_AT_A_TIME:
+            for start in range(0, count, batch_size):
+                part = slice(start, start + batch_size)
+                score_stacks(function, rows[part], optimism, scores[part], outputs[part])
+        return scores, outputs
+
+    def act(self, obs: Any, *, sample: bool = False, mask: Any = None) -> Any:
+        """As `Agent.act`. With `frame_stack`, an observation is the last frames, oldest first, on a leading axis."""
+        run = self._run
+        if run.asked.frames.depth == 1:
+            return super().act(obs, sample=sample, mask=mask)
+        sample, (stacks, batched) = _checks.flag("sample", sample), run.asked.frames.stacks(obs)
+        scores, _ = self._scores(stacks, run.optimism(run.steps) if sample else 0.0)
+        if self._actor is None:
+            self._actor = Actor(run.env, self._actor_seed)
+        policy = ScoredPolicy(choose=choose_scored, run=run, scores=scores, sample=sample)
+        actions = self._actor.act(policy, run.env.encoding.observations(stacks[:, -1]), mask)
+        return actions if batched else int(actions[0])
+
+    def store(self, data: Any) -> None:
+        """Copy steps into the agent's replay, from a `rollout`, a `ReplayBuffer` or a dict of a rollout's arrays."""
+        with self._alone():
+            store_steps(self._run.learner.memory, self._run.env, data)
+
+    def learn_offline(self, updates: int, *, progress: bool | None = None) -> None:
+        """Make `updates` more updates from what is in replay, and take no step in the environment.
+
+        Schedules and `target_update_interval` count each as a step.
+        """
+        updates = _checks.count("updates", updates, 0)
+        show = None if progress is None else _checks.flag("progress", progress)
+        if not len(self._run.learner.memory.buffer):
+            raise ValueError("there is nothing to learn from: call store(data) first")
+        run = OfflineRun(self._run)
+        with self._alone(), contextlib.closing(Progress(run, type(self).__name__, updates, None, show)) as bar:
+            for _ in run.drive(updates, NO_LIMIT):
+                bar.update()
+
+    def _alone(self) -> Any:
+        if self._learning.locked():
+            raise RuntimeError("this agent is already learning, in another thread or around this callback")
+        return self._learning
+
+
+def _network(frames: Frames, encoder: Any, hidden: Any, n_outputs: int, activation: str, seed: Any) -> MLP:
+    if not isinstance(hidden, Iterable) or isinstance(hidden, str):
+        raise TypeError(f"hidden must be a sequence of layer sizes, such as (64, 64), not {hidden!r}")
+    if encoder is None:
+        return MLP((math.prod(frames.shape), *hidden, n_outputs), activation=activation, seed=seed)
+    return EncodedMLP(frames.shape, encoder, (*hidden, n_outputs), activation=activation, seed=seed)

@@ -1,0 +1,113 @@
+"""From observations to a network's inputs: stacks of frames, and images of bytes."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
+
+from ... import _checks
+from ..._jit import Index, Ints, Matrix, Struct, Vector, Vector32, compiled, inlined, vector_at
+from ...envs.interface import Senses
+from ...spaces import Encoding, encode, leaves, standardise
+
+MOST_INPUTS = 2**24  # float32 holds every category's number up to here
+
+
+class Frames(Struct):
+    """A network's input is the last `depth` observations, oldest first, each encoded and multiplied by `scale`."""
+
+    encoding: Encoding
+    depth: Index
+    scale: float
+
+    unsaved = ("encoding",)
+
+    def __init__(self, encoding: Encoding, depth: int) -> None:
+        depth, space = _checks.count("frame_stack", depth), encoding.space
+        if depth * encoding.n_inputs > MOST_INPUTS:
+            raise ValueError(f"{depth:,} of {space} make more than the limit of {MOST_INPUTS:,} inputs")
+        pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) > 1
+        super().__init__(encoding=encoding, depth=depth, scale=1 / 255 if pixels and space.high.max() == 255 else 1.0)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of an input. Where every cell of a grid has the same categories, they count as its channels."""
+        space, counts = self.encoding.space, self.encoding.counts
+        if isinstance(space, spaces.Box) and space.shape:
+            return (self.depth, *space.shape)
+        if len(space.shape or ()) in (2, 3) and np.ptp(counts) == 0:
+            return (self.depth, *space.shape[:2], math.prod(space.shape[2:]) * int(counts[0]))
+        return (self.depth, self.encoding.n_inputs)
+
+    @property
+    def fit_bytes(self) -> bool:
+        """Whether a byte holds every component of an observation."""
+        parts = [leaf for _, leaf in leaves(self.encoding.space)]
+        boxes = all(leaf.dtype in (np.uint8, np.bool_) for leaf in parts if isinstance(leaf, spaces.Box))
+        return boxes and self.encoding.counts.max() <= 256
+
+    def stacks(self, obs: Any) -> tuple[Any, bool]:
+        """One input or a batch, given in the environment's space, as standardised (batch, depth, components)."""
+        if self.depth == 1:
+            rows, batched = self.encoding.rows(obs)
+            return standardised(self.encoding, rows)[0][:, None], batched
+        stacked, order = _stacked(self)
+        try:
+            rows, batched = stacked.rows(obs)
+        except ValueError as error:
+            raise ValueError(
+                f"with frame_stack={self.depth}, pass the last {self.depth} observations, oldest first, as "
+                f"gymnasium.wrappers.FrameStackObservation gives them: {error}"
+            ) from None
+        frames = rows.take(order, axis=1).reshape(-1, len(self.encoding.counts))
+        return standardised(self.encoding, frames)[0].reshape(len(rows), self.depth, frames.shape[1]), batched
+
+
+@functools.lru_cache(8)
+def _stacked(frames: Frames) -> tuple[Encoding, Ints]:
+    """The encoding of whole stacks, whose components go part by part, and the order that takes them frame by frame."""
+    space, depth = frames.encoding.space, frames.depth
+    ends = np.cumsum([depth * math.prod(leaf.shape) for _, leaf in leaves(space)])
+    parts = np.split(np.arange(ends[-1]), ends[:-1])
+    return Encoding(batch_space(space, depth)), np.hstack([part.reshape(depth, -1) for part in parts]).ravel()
+
+
+def standardised(encoding: Encoding, rows: Matrix) -> tuple[Matrix, Ints]:
+    """Check and standardise rows in place. Returns them, and their state indices."""
+    states = np.empty(len(rows), np.int64)
+    _standardise_rows(encoding, rows, states)
+    return rows, states
+
+
+@compiled
+def _standardise_rows(encoding: Encoding, rows: Matrix, states: Ints) -> None:
+    for row in range(len(rows)):
+        states[row] = standardise(encoding, rows[row])
+
+
+@inlined
+def write_frames(frames: Frames, obs: Vector | Vector32, count: int, inputs: Vector32) -> None:
+    """Write `count` standardised observations, which lie one after another, as inputs."""
+    size, n_inputs, scale = len(frames.encoding.counts), frames.encoding.n_inputs, np.float32(frames.scale)
+    if frames.encoding.all_real:
+        for i in range(count * size):
+            inputs[i] = np.float32(obs[i]) * scale
+    else:
+        for frame in range(count):
+            encode(frames.encoding, vector_at(obs, frame * size, size), vector_at(inputs, frame * n_inputs, n_inputs))
+
+
+@compiled
+def observe(frames: Frames, senses: Senses, history: Vector32) -> None:
+    """Add the current observation to an input. An episode's first one fills it all."""
+    size = frames.encoding.n_inputs
+    older = len(history) - size
+    for i in range(older):
+        history[i] = history[i + size]
+    write_frames(frames, senses.obs, 1, vector_at(history, older, size))
+    if senses.elapsed == 0:
+        for i in range(older - 1, -1, -1):
+            history[i] = history[i + size]

@@ -1,0 +1,112 @@
+"""The target network, and what it says of the observations that a batch leads to."""
+
+import numpy as np
+
+from ..._jit import Flags, Ints, Matrix32, Struct, Vector32, as_index, compiled, inlined, select, vector_at
+from ...nn.lanes import load, splat, store
+from ...nn.vectors import LANES
+from .frames import write_frames
+from .heads import outputs_of
+from .memory import Memory
+from .q_function import QFunction, evaluate, inputs_of, load_inputs
+
+MOST_KEPT_ROWS, MOST_KEPT_FLOATS = 2**17, 2**21
+
+
+class Target(Struct):
+    """While the network stays the same so do its outputs for a transition, so they are kept.
+
+    A row has the same bits wherever it stands in a batch, so what is kept changes only the time taken.
+    """
+
+    function: QFunction
+    tau: float
+    double: bool
+    choices: Ints  # with `double`, the online network's best next action for each row of the batch
+    missing: Ints  # rows of the batch whose outputs are not kept
+    kept_keys: Ints  # the transition and the choice, or -1; a transition's place is the low bits of its id
+    kept: Matrix32
+
+    unsaved = ("choices", "missing", "kept_keys", "kept")
+
+    def __init__(self, function: QFunction, tau: float, double: bool, worth_keeping: int) -> None:
+        rows, width = function.tape.rows, function.head.width
+        n_kept = 1 << (min(worth_keeping, MOST_KEPT_ROWS, MOST_KEPT_FLOATS // width) - 1).bit_length()
+        super().__init__(
+            function=function,
+            tau=tau,
+            double=double,
+            choices=np.zeros(rows, np.int64),
+            missing=np.zeros(rows, np.int64),
+            kept_keys=np.full(n_kept, -1),
+            kept=np.zeros((n_kept, width), np.float32),
+        )
+
+
+@compiled
+def forget(target: Target) -> None:
+    for place in range(len(target.kept_keys)):
+        target.kept_keys[place] = -1
+
+
+@compiled
+def refresh(target: Target, params: Vector32) -> None:
+    """Move the target network a share `tau` of the way to `params`."""
+    own, rest = target.function.network.params, np.float32(1 - target.tau)
+    for i in range(len(params)):
+        own[i] = params[i] + rest * (own[i] - params[i])
+    forget(target)
+
+
+@inlined
+def best_allowed(q: Vector32, allowed: Flags) -> int:
+    best, best_value = 0, np.float32(-np.inf)
+    for action in range(len(q)):
+        better = allowed[action] & (q[action] > best_value)
+        best, best_value = select(better, action, best), select(better, q[action], best_value)
+    return as_index(best)
+
+
+@compiled
+def _choose_next(target: Target, online: QFunction, batch: Memory) -> None:
+    """Double Q-learning (van Hasselt, Guez and Silver, 2016): one network picks the action, and the other values it."""
+    load_inputs(online, batch.next_obs)
+    q, _ = evaluate(online, len(batch.ids))
+    for row in range(len(q)):
+        target.choices[row] = best_allowed(q[row], batch.next_allowed[row])
+
+
+@compiled
+def look_ahead(target: Target, online: QFunction, batch: Memory, following: Matrix32) -> None:
+    """Write each row's outputs for its best next action, running the target network only on the rows that need it."""
+    if target.double:
+        _choose_next(target, online, batch)
+    function, low_bits, n_missing = target.function, len(target.kept_keys) - 1, 0
+    width, frames, inputs = function.head.width, function.frames, inputs_of(function)
+    for row in range(len(batch.ids)):
+        key = batch.ids[row] * function.n_actions + target.choices[row]
+        stale = target.kept_keys[as_index(batch.ids[row] & low_bits)] != key
+        target.missing[as_index(n_missing)] = row
+        n_missing += stale & (not batch.terminated[row])
+        if width == 1 or not stale or batch.terminated[row]:  # a single number costs less to copy than to skip
+            _copy(target.kept[as_index(batch.ids[row] & low_bits)], following[row], not batch.terminated[row])
+    for i in range(n_missing):
+        write_frames(frames, batch.next_obs[as_index(target.missing[i])], frames.depth, inputs[i])
+    q, outputs = evaluate(function, n_missing)
+    for i in range(n_missing):
+        row = as_index(target.missing[i])
+        action = target.choices[row] if target.double else best_allowed(q[i], batch.next_allowed[row])
+        place, chosen = as_index(batch.ids[row] & low_bits), outputs_of(function.head, outputs, i, action)
+        target.kept_keys[place] = batch.ids[row] * function.n_actions + target.choices[row]
+        _copy(chosen, vector_at(target.kept, place * width, width), True)
+        _copy(chosen, following[row], True)
+
+
+@inlined
+def _copy(source: Vector32, destination: Vector32, wanted: bool) -> None:
+    """Write zeros instead unless `wanted`."""
+    if len(source) == 1:
+        destination[0] = select(wanted, source[0], np.float32(0))
+    else:
+        for i in range(0, len(source), LANES):
+            store(destination, i, load(source, i) if wanted else splat(0))

@@ -1,0 +1,195 @@
+"""An MLP behind an encoder: convolutions, a GRU, or convolutions on each frame and then a GRU."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _checks
+from .._jit import Matrix32, aligned_zeros, call, compiled, inlined, matrix_at
+from .convolution import Conv
+from .gru import GRU
+from .layers import Layer, room
+from .mlp import (
+    MLP,
+    MOST_PARAMS,
+    Tape,
+    _as_float32,
+    backward,
+    backward_to_inputs,
+    forward,
+    tape_deltas,
+    tape_input_deltas,
+    tape_inputs,
+    tape_outputs,
+)
+from .tiles import LINEAR
+
+# MinAtar's layer (Young and Tian, 2019), and for images large enough for them, Atari's (Mnih and others, 2015).
+SMALL_IMAGE_LAYERS = (Conv(16, 3, 1),)
+LARGE_IMAGE_LAYERS = (Conv(32, 8, 4), Conv(64, 4, 2), Conv(64, 3, 1))
+LARGE_IMAGE_SIDE = 36
+
+
+class Stage(NamedTuple):
+    """A layer of an encoder, the shape of what reaches it, and its part of the network's parameters."""
+
+    kind: Conv | GRU
+    shape: tuple[int, ...]
+    params: slice
+
+
+def _layers_of(encoder: Any, shape: tuple[int, ...]) -> list[Conv | GRU]:
+    layers: list[Conv | GRU] = []
+    for item in encoder if isinstance(encoder, tuple | list) else [encoder]:
+        if isinstance(item, Conv | GRU):
+            layers.append(item)
+        elif not isinstance(item, str):
+            raise TypeError(f"encoder must be 'conv', 'gru', a Conv, a GRU or a tuple of them, not {encoder!r}")
+        elif _checks.choice("encoder", item, ("conv", "gru")) == "gru":
+            layers.append(GRU())
+        else:
+            layers += LARGE_IMAGE_LAYERS if min(shape[1:3]) >= LARGE_IMAGE_SIDE else SMALL_IMAGE_LAYERS
+    if not layers or any(isinstance(layer, GRU) for layer in layers[:-1]):
+        raise ValueError(f"an encoder needs at least one layer, and only its last can be a GRU; not {encoder!r}")
+    return layers
+
+
+class EncodedMLP(MLP):
+    """Maps inputs of `shape`, (frames, ...), through `encoder` and then an MLP with the further layers `sizes`.
+
+    A frame with 2 axes is an image. So is one with 3, whose channels are the shorter of its first and last axes (the
+    last if they tie). Convolutions see the frames as channels, unless a GRU follows. In `params` and `grads` the
+    encoder's parameters follow the MLP's.
+    """
+
+    def __init__(
+        self, shape: Iterable[int], encoder: Any, sizes: Iterable[int], *, activation: str = "relu", seed: Any = None
+    ) -> None:
+        self.shape = tuple(_checks.count("each of shape", length) for length in shape)
+        if len(self.shape) < 2:
+            raise ValueError(f"shape must be (frames, ...), not {self.shape}")
+        self.channels_first = len(self.shape) == 4 and self.shape[1] < self.shape[3]
+        layers = _layers_of(encoder, self.places(merged=False).shape)
+        self.merges_frames = isinstance(layers[-1], Conv)
+        shapes = [self.places(self.merges_frames).shape]
+        for layer in layers:
+            shapes.append(layer.output_shape(shapes[-1]))
+        rng = np.random.default_rng(seed)
+        super().__init__((math.prod(shapes[-1]), *sizes), activation=activation, seed=rng)
+
+        parts, self.stages, start = [self.params], [], self.params.size
+        for layer, incoming in zip(layers, shapes, strict=False):
+            count, fan_in = layer.parameters(incoming)
+            if start + count > MOST_PARAMS:
+                raise ValueError(f"{layer} takes the network over the limit of {MOST_PARAMS:,} parameters")
+            parts.append(rng.uniform(-1, 1, count) / fan_in**0.5)
+            if isinstance(layer, GRU):
+                layer.lengthen_memory(parts[-1], incoming[0], rng)
+            self.stages.append(Stage(layer, incoming, slice(start, start := start + count)))
+        self.rebind(params=aligned_zeros(start, np.float32), grads=aligned_zeros(start, np.float32))
+        self.params[:] = np.concatenate(parts)
+
+    def places(self, merged: bool) -> Any:
+        """Where each input lies in a row. For images it is shaped (frames, height, width, channels)."""
+        places = np.arange(math.prod(self.shape)).reshape(self.shape)
+        places = places[..., None] if places.ndim == 3 else places
+        places = places.transpose(0, 2, 3, 1) if self.channels_first else places
+        return np.concatenate(list(places), axis=-1)[None] if merged else places
+
+    def __repr__(self) -> str:
+        encoder = tuple(stage.kind for stage in self.stages)
+        return f"EncodedMLP({self.shape}, {encoder}, {self.sizes[1:]}, activation={self.activation!r})"
+
+    def forward(self, x: ArrayLike) -> Matrix32:
+        """The outputs for one input or a batch, each of `shape` or flattened. It remembers what `backward` needs."""
+        inputs, size = _as_float32("x", x), math.prod(self.shape)
+        shapes = [self.shape, (size,), *([self.shape[1:]] if self.shape[0] == 1 else [])]
+        single = inputs.shape in shapes[1:] or (inputs.shape == self.shape and self.shape[0] > 1)
+        if not single and inputs.shape[1:] not in shapes:
+            raise ValueError(f"x must have shape {self.shape} or ({size},), or be a batch of such; not {inputs.shape}")
+        if not np.isfinite(inputs).all():
+            raise ValueError("x holds a NaN, or a number that is infinite in float32")
+        tape = EncoderTape(self, inputs.size // size)
+        tape.encoder[0].inputs = inputs.reshape(-1, size)
+        run_forward(self, tape, tape.rows)
+        outputs = tape_outputs(self, tape)[0 if single else slice(None)].copy()
+        vars(self)["_last"] = tape, outputs.shape
+        return outputs
+
+    def backward(self, dloss_dy: ArrayLike) -> None:
+        """Set `grads` to the loss's gradient, given its gradient with respect to the outputs of the last `forward`."""
+        if "_last" not in vars(self):
+            raise ValueError("call forward before backward")
+        deltas, (tape, shape) = _as_float32("dloss_dy", dloss_dy), vars(self)["_last"]
+        if deltas.shape != shape or not np.isfinite(deltas).all():
+            raise ValueError(f"dloss_dy must be finite and shaped like the last output, {shape}; not {deltas.shape}")
+        del vars(self)["_last"]  # a GRU's backward pass uses up what its forward pass left
+        tape_deltas(self, tape)[:] = deltas
+        self.grads[:] = 0
+        if tape.rows:
+            run_backward(self, tape, tape.rows)
+
+
+class EncoderTape(Tape):
+    """A tape with the layers of the network's encoder, of which a plain MLP has none."""
+
+    encoder: tuple[Layer, ...]
+
+    def __init__(self, network: MLP, rows: int) -> None:
+        super().__init__(network, rows)
+        layers: list[Layer] = []
+        if isinstance(network, EncodedMLP):
+            for kind, shape, params in network.stages:
+                size = math.prod(shape)
+                places = np.arange(size).reshape(shape) if layers else network.places(network.merges_frames)
+                arrays = {"inputs": room(rows, size), "input_deltas": room(rows if layers else 0, size)}
+                layers.append(kind.layer(places, rows, start=params.start, **arrays))
+        self.rebind(encoder=layers)
+
+
+@inlined
+def network_inputs(network: MLP, tape: EncoderTape) -> Matrix32:
+    """Where `run_forward` reads its inputs."""
+    return tape.encoder[0].inputs if len(tape.encoder) else tape_inputs(network, tape)
+
+
+@inlined
+def _top(table: Matrix32, rows: int) -> Matrix32:
+    return matrix_at(table, 0, rows, table.shape[1])
+
+
+@inlined
+def run_forward(network: MLP, tape: EncoderTape, rows: int) -> None:
+    """Run the encoder, if there is one, and the MLP on the tape's first `rows` rows."""
+    if len(tape.encoder):
+        _encode(network, tape, rows)
+    forward(network, tape, 0, rows)
+
+
+@inlined
+def run_backward(network: MLP, tape: EncoderTape, rows: int) -> None:
+    """Set all of `network.grads`, once, after `run_forward` on the same rows."""
+    backward(network, tape, rows)
+    if len(tape.encoder):
+        _encoder_gradients(network, tape, rows)
+
+
+@compiled
+def _encode(network: MLP, tape: EncoderTape, rows: int) -> None:
+    layers = tape.encoder
+    for i in range(len(layers)):
+        outputs = layers[i + 1].inputs if i + 1 < len(layers) else tape_inputs(network, tape)
+        call(layers[i].forward, layers[i], network.params, _top(outputs, rows))
+
+
+@compiled
+def _encoder_gradients(network: MLP, tape: EncoderTape, rows: int) -> None:
+    backward_to_inputs(network, tape, rows, LINEAR)
+    outputs, deltas = tape_inputs(network, tape), tape_input_deltas(network, tape)
+    for i in range(len(tape.encoder) - 1, -1, -1):
+        layer = tape.encoder[i]
+        call(layer.backward, layer, network.params, network.grads, _top(outputs, rows), _top(deltas, rows))
+        outputs, deltas = layer.inputs, layer.input_deltas

@@ -1,0 +1,186 @@
+"""One vector register of float32 as a value in compiled code, for short loops that LLVM would leave scalar.
+
+    for i in range(0, len(x), LANES):
+        store(y, i, exp(load(x, i) - 1))
+
+Arithmetic mixes lanes and plain numbers. `load` and `store` stop at the end of their array.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+from .vectors import INT32, LANES, VECTOR, Emitter
+
+LOWEST_EXPONENT = -40.0  # far from denormal numbers, and from mattering beside 1
+
+
+class _LanesType(types.Type):
+    pass
+
+
+_LANES = _LanesType("lanes")
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
+
+
+def _operands(context: Any, code: Emitter, kinds: Any, values: Any) -> list[Any]:
+    return [
+        value if kind == _LANES else code._splat(context.cast(code.builder, value, kind, types.float32))
+        for kind, value in zip(kinds, values, strict=True)
+    ]
+
+
+def _define(function: Any, instruction: str) -> None:
+    class Typing(AbstractTemplate):
+        key = function
+
+        def generic(self, arguments: Any, keywords: Any) -> Any:
+            return _LANES(*arguments) if _LANES in arguments else None
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = _operands(context, Emitter(builder), signature.args, values)
+        return getattr(builder, instruction)(*operands, flags=["contract"])
+
+    infer_global(function)(Typing)
+    for pair in [(_LanesType, _LanesType), (_LanesType, types.Number), (types.Number, _LanesType)]:
+        lower_builtin(function, *pair)(emit)
+
+
+for _name in ("add", "sub", "mul"):
+    _define(getattr(operator, _name), f"f{_name}")
+    _define(getattr(operator, f"i{_name}"), f"f{_name}")
+
+
+def _operation(result: Any) -> Callable[[Any], Any]:
+    """Make `emit(emitter, *vectors)` callable from compiled code, on lanes or on numbers."""
+
+    def define(emit: Any) -> Any:
+        def typer(typing_context: Any, *kinds: Any) -> Any:
+            def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+                code, unpacked = Emitter(builder), [builder.extract_value(values[0], i) for i in range(len(kinds))]
+                return emit(code, *_operands(context, code, kinds, unpacked))
+
+            return result(types.StarArgTuple.from_types(kinds)), lower
+
+        typer.__name__ = emit.__name__
+        return intrinsic(typer)
+
+    return define
+
+
+def _larger(code: Emitter, a: Any, b: Any) -> Any:
+    return code.builder.select(code.builder.fcmp_ordered("<", a, b), b, a)
+
+
+def _reduce(code: Emitter, x: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    for level in range(1, LANES.bit_length()):
+        x = combine(x, code.shuffle(x, x, [lane ^ LANES >> level for lane in range(LANES)]))
+    return code.builder.extract_element(x, INT32(0))
+
+
+@_operation(_LANES)
+def splat(code: Emitter, x: Any) -> Any:
+    return x
+
+
+@_operation(_LANES)
+def maximum(code: Emitter, a: Any, b: Any) -> Any:
+    """A NaN in `a` is kept, here and in `minimum`."""
+    return _larger(code, a, b)
+
+
+@_operation(_LANES)
+def minimum(code: Emitter, a: Any, b: Any) -> Any:
+    return code.builder.select(code.builder.fcmp_ordered(">", a, b), b, a)
+
+
+@_operation(_LANES)
+def where_positive(code: Emitter, test: Any, x: Any) -> Any:
+    """`x` where `test` is above 0, and 0 elsewhere."""
+    return code.where(test, ">", 0, x, code.constant(0))
+
+
+@_operation(types.float32)
+def total(code: Emitter, x: Any) -> Any:
+    return _reduce(code, x, code.builder.fadd)
+
+
+@_operation(types.float32)
+def largest(code: Emitter, x: Any) -> Any:
+    return _reduce(code, x, lambda a, b: _larger(code, a, b))
+
+
+@_operation(_LANES)
+def tanh(code: Emitter, x: Any) -> Any:
+    return code.tanh(x)
+
+
+@_operation(_LANES)
+def exp(code: Emitter, x: Any) -> Any:
+    """For x up to 88. It is 0 below LOWEST_EXPONENT, and good to 3e-7 of itself near 0."""
+    builder, integers = code.builder, ir.VectorType(INT32, LANES)
+    # exp(x) = 2^n exp(rest). Adding 1.5 * 2^23 rounds x / log 2 to n, and leaves the exponent's bits at the low end.
+    rounder = code.constant(1.5 * 2**23 + 127)
+    shifted = code.multiply_add(x, code.constant(1 / math.log(2)), rounder)
+    rest = code.multiply_add(builder.fsub(shifted, rounder), code.constant(-math.log(2)), x)
+    power = builder.bitcast(builder.shl(builder.bitcast(shifted, integers), integers([23] * LANES)), VECTOR)
+    series = code.constant(1 / math.factorial(6))
+    for order in range(5, -1, -1):
+        series = code.multiply_add(series, rest, code.constant(1 / math.factorial(order)))
+    return code.where(x, "<", LOWEST_EXPONENT, code.constant(0), builder.fmul(series, power))
+
+
+def _place(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> tuple[Emitter, Any, Any]:
+    """An emitter, the address of array[start], and how many floats there are from there on."""
+    code, fields = Emitter(builder), context.make_array(kind)(context, builder, array)
+    address = builder.ptrtoint(builder.gep(fields.data, [start]), start.type)
+    return code, code.integer(address), code.integer(fields.nitems) - start
+
+
+@intrinsic
+def load_padded(typing_context: Any, array: Any, start: Any, padding: Any) -> Any:
+    """The floats of a contiguous array from `start` on, with `padding` in the lanes past its end."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        code, address, left = _place(context, builder, array, *values[:2])
+        mask = code.first_lanes(left)
+        return builder.select(mask, code.load(address, 0, mask), code._splat(values[2]))
+
+    return _LANES(array, types.int64, types.float32), emit
+
+
+@intrinsic
+def load(typing_context: Any, array: Any, start: Any) -> Any:
+    """`load_padded` with zeros."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        code, address, left = _place(context, builder, array, *values)
+        result = code.variable(code.constant(0))
+        with builder.if_else(left < LANES, likely=False) as (part, whole):
+            with part:
+                builder.store(code.load(address, 0, code.first_lanes(left)), result)
+            with whole:
+                builder.store(code.load(address, 0), result)
+        return builder.load(result)
+
+    return _LANES(array, types.int64), emit
+
+
+@intrinsic
+def store(typing_context: Any, array: Any, start: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        code, address, left = _place(context, builder, array, *values[:2])
+        with builder.if_else(left < LANES, likely=False) as (part, whole):
+            with part:
+                code.store(values[2], address, 0, code.first_lanes(left))
+            with whole:
+                code.store(values[2], address, 0)
+        return context.get_dummy_value()
+
+    return types.none(array, types.int64, _LANES), emit
