@@ -1,8 +1,9 @@
-"""Choosing among the allowed actions, given a score for each."""
+"""Choosing among the allowed actions, given a score for each. A score that is NaN counts as -inf."""
 
 import numpy as np
 
-from .._jit import Random, Vector, Vector32, as_index, below, inlined, select, uniform
+from .._jit import Flags, Random, Vector, Vector32, as_index, below, inlined, select, uniform
+from .._jit.ranking import BLOCK, block_max, block_ties, count_bits, lowest_bit
 from ..envs.interface import Senses
 
 Scores = Vector | Vector32
@@ -14,39 +15,66 @@ def _score(scores: Scores, senses: Senses, action: int) -> float:
 
 
 @inlined
-def best_score(scores: Scores, senses: Senses) -> float:
-    best = -np.inf
-    for action in range(len(scores)):
-        best = max(best, _score(scores, senses, action))
+def _lanes(n_actions: int, masked: bool, allowed: Flags, start: int) -> int:
+    """A bit for each allowed action of the block that begins at `start`."""
+    size = min(n_actions - start, BLOCK)
+    if not masked:
+        return (1 << size) - 1
+    lanes = 0
+    while size > 0:
+        size -= 1
+        lanes = 2 * lanes + allowed[as_index(start + size)]
+    return lanes
+
+
+@inlined
+def best_allowed(scores: Scores, masked: bool, allowed: Flags) -> float:
+    best, start = block_max(scores, 0, _lanes(len(scores), masked, allowed, 0)), BLOCK
+    while start < len(scores):
+        best = max(best, block_max(scores, start, _lanes(len(scores), masked, allowed, start)))
+        start += BLOCK
     return best
 
 
 @inlined
-def _best_action(scores: Scores, senses: Senses) -> tuple[int, float, int]:
-    """The first action with the best score, that score, and how many actions have it."""
-    best, first, ties = best_score(scores, senses), 0, 0
-    for action in range(len(scores) - 1, -1, -1):
-        is_best = _score(scores, senses, as_index(action)) == best
-        first, ties = select(is_best, action, first), ties + is_best
-    return as_index(first), best, ties
+def best_score(scores: Scores, senses: Senses) -> float:
+    return best_allowed(scores, senses.masked, senses.allowed)
+
+
+@inlined
+def _ties(scores: Scores, senses: Senses, start: int, best: float) -> int:
+    return block_ties(scores, start, _lanes(len(scores), senses.masked, senses.allowed, start), best)
 
 
 @inlined
 def greedy(scores: Scores, senses: Senses) -> int:
     """The first of the best actions."""
-    return _best_action(scores, senses)[0]
+    best = best_score(scores, senses)
+    for start in range(0, len(scores), BLOCK):
+        if ties := _ties(scores, senses, start, best):
+            return as_index(start + lowest_bit(ties))
+    return 0
 
 
 @inlined
 def fair_greedy(scores: Scores, senses: Senses, rng: Random) -> int:
     """One of the best actions, each as likely as the others."""
-    action, best, ties = _best_action(scores, senses)
-    if ties > 1:
-        for _ in range(below(rng, ties)):
-            action += 1
-            while _score(scores, senses, action) != best:
-                action += 1
-    return as_index(action)
+    best = best_score(scores, senses)
+    ties, block = _ties(scores, senses, 0, best), 0
+    total, start = count_bits(ties), BLOCK
+    while start < len(scores):  # a later block takes over with its share of the ties so far
+        later = _ties(scores, senses, start, best)
+        total += count_bits(later)
+        if later and (not ties or below(rng, total) < count_bits(later)):
+            ties, block = later, start
+        start += BLOCK
+    if count_bits(ties) != 1:
+        if not ties:  # another thread has written to the scores
+            return 0
+        skip = below(rng, count_bits(ties))
+        for i in range(BLOCK - 1):
+            ties &= ties - (i < skip)
+    return as_index(block + lowest_bit(ties))
 
 
 @inlined
@@ -73,12 +101,12 @@ def epsilon_greedy(scores: Scores, senses: Senses, epsilon: float, rng: Random) 
 def softmax(preferences: Scores, senses: Senses, probs: Scores) -> None:
     """Write the probabilities of the actions. Shifting by the best preference keeps `exp` from overflowing."""
     best, total = best_score(preferences, senses), 0.0
-    if not abs(best) < np.inf:
-        raise FloatingPointError("the action preferences are no longer finite: try a lower learning_rate")
     for action in range(len(probs)):
         gap = _score(preferences, senses, action) - best
         probs[action] = np.exp(np.float32(gap))
         total += probs[action]
+    if not total >= 1:  # NaN, from a preference that is NaN or a best one that is infinite
+        raise FloatingPointError("the action preferences are no longer finite: try a lower learning_rate")
     for action in range(len(probs)):
         probs[action] /= total
 

@@ -1,93 +1,86 @@
-"""Q-learning (Watkins): off-policy control with a table of action values."""
+"""Q-learning (Watkins): off-policy control, also with traces, and double (van Hasselt)."""
 
 from typing import Any
 
-import numpy as np
-
-from ..._jit import Matrix, Random, aligned_zeros, compiled
-from ...envs.interface import Policy, Senses
-from ...envs.run import Run, proceed, step
-from ...schedules import Schedule, as_schedule, value_at
-from ..base import Agent
-from ..choices import best_score, epsilon_greedy, greedy
+from ... import _checks
+from ..._jit import as_index, below, compiled, vector_at
+from ...envs.run import proceed, step
+from ...schedules import Schedule
+from ..choices import best_score, fair_greedy
 from ..setup import Setup
-
-MOST_CELLS = 2**31
-
-
-class QLearningRun(Run):
-    q: Matrix
-    learning_rate: Schedule
-    epsilon: Schedule
+from .agents import Control
+from .arguments import Rate, exploration_fields, refuse_together, value_fields
+from .exploration import ControlRun, explore, mean_of_halves
+from .values import here, look, step_size, update, update_traced
 
 
 @compiled
-def _loop(run: QLearningRun) -> None:
-    env, q = run.env, run.q
+def _loop(run: ControlRun) -> None:
+    env, place = run.env, -1
     while proceed(run):
-        state, learning_rate = env.state, value_at(run.learning_rate, run.steps)
-        action = epsilon_greedy(q[state], env, value_at(run.epsilon, run.steps), run.rng)
-        reward, terminated, _ = step(run, action)
-        target = reward if terminated else reward + run.gamma * best_score(q[env.state], env)
-        value = q[state, action] + learning_rate * (target - q[state, action])
-        if not abs(value) < np.inf:
-            raise FloatingPointError("an action value is no longer finite: scale the rewards down, or lower gamma")
-        q[state, action] = value
-
-
-class TablePolicy(Policy):
-    run: QLearningRun
-    sample: bool
+        place = here(run) if place < 0 else place
+        q = look(run, place)
+        action = explore(run, q, env, run.rng)
+        # Earlier steps learn about the greedy policy only for as long as it is followed.
+        carry = run.lam > 0 and env.elapsed > 0 and q[action] == best_score(q, env)
+        reward, terminated, truncated = step(run, action)
+        next_place = here(run)
+        target = reward if terminated else reward + run.gamma * best_score(look(run, next_place), env)
+        if run.lam:
+            update_traced(run, place, action, target, 1.0, carry)
+        else:
+            update(run, place, action, target, step_size(run))
+        place = -1 if terminated or truncated else next_place
 
 
 @compiled
-def _choose(policy: TablePolicy, senses: Senses, rng: Random) -> int:
-    run = policy.run
-    if policy.sample:
-        return epsilon_greedy(run.q[senses.state], senses, value_at(run.epsilon, run.steps), rng)
-    return greedy(run.q[senses.state], senses)
+def _double_loop(run: ControlRun) -> None:
+    env, place, n_actions = run.env, -1, run.env.n_actions
+    while proceed(run):
+        place = here(run) if place < 0 else place
+        action = explore(run, mean_of_halves(look(run, place), env.probs), env, run.rng)
+        reward, terminated, truncated = step(run, action)
+        next_place, own, target = here(run), below(run.rng, 2) * n_actions, reward
+        if not terminated:  # the set that learns picks the next action, and the other one values it
+            both = look(run, next_place)
+            best = fair_greedy(vector_at(both, own, n_actions), env, run.rng)
+            target += run.gamma * both[as_index(n_actions - own + best)]
+        update(run, place, own + action, target, step_size(run))
+        place = -1 if terminated or truncated else next_place
 
 
-class QLearning(Agent):
-    """Learns a table of action values, exploring epsilon-greedily. `learning_rate` and `epsilon` may be schedules."""
+class QLearning(Control):
+    """Learns the optimal action values while it explores. See docs/tabular.md for the options.
+
+    `double` keeps two sets of values, which removes the bias of the maximum. `lam` gives Watkins's Q(lambda).
+    """
 
     def __init__(
         self,
         env: Any,
         *,
         gamma: float = 0.99,
-        learning_rate: float | Schedule = 0.1,
-        epsilon: float | Schedule = 0.1,
+        learning_rate: Rate = None,
+        epsilon: float | Schedule | None = None,
+        temperature: float | Schedule | None = None,
+        double: bool = False,
+        lam: float = 0.0,
+        trace: str = "accumulating",
+        features: Any = None,
+        initial_values: Any = None,
+        initial_weights: Any = None,
         seed: Any = None,
     ) -> None:
+        double = _checks.flag("double", double)
+        refuse_together(double=double, lam=lam)
         setup = Setup(env, gamma, seed)
-        opened = setup.env
-        shape = opened.encoding.n_states, opened.n_actions
-        if not 0 < shape[0] * shape[1] <= MOST_CELLS:
-            raise ValueError(
-                f"a table needs discrete observations and at most {MOST_CELLS:,} entries, "
-                f"which {opened.encoding.space} does not give"
-            )
-        q = aligned_zeros(shape)
-        if opened.masked:
-            q[opened.masks.forbidden] = -np.inf
-        run = QLearningRun(
-            loop=_loop,
-            q=q,
-            learning_rate=as_schedule("learning_rate", learning_rate, 1),
-            epsilon=as_schedule("epsilon", epsilon, 1),
-            **setup.fields,
+        start = initial_values, initial_weights
+        run = ControlRun(
+            loop=_double_loop if double else _loop,
+            double=double,
+            **exploration_fields(epsilon, temperature),
+            **value_fields(
+                setup, setup.env.n_actions, features, learning_rate, *start, lam=lam, trace=trace, double=double
+            ),
         )
         super().__init__(setup, run)
-
-    def make_policy(self, sample: bool) -> Policy:
-        return TablePolicy(choose=_choose, run=self._run, sample=sample)
-
-    @property
-    def q(self) -> Matrix:
-        """The live (states, actions) table. An action that the MDP does not allow has -inf."""
-        return self._run.q
-
-    @q.setter
-    def q(self, values: Any) -> None:
-        self._run.q = values

@@ -1,0 +1,144 @@
+"""What users see of the learned values: the base classes of the prediction and the control agents."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._jit import Matrix, compiled
+from ...envs.interface import Policy, Senses
+from ...features import STATES
+from ...mdp import MDP
+from ...spaces import standardise
+from ..base import Agent
+from .exploration import ValuePolicy
+from .policies import every_observation
+from .values import Sight, ValueRun, locate, read
+
+
+@compiled
+def _predict(run: ValueRun, sight: Sight, senses: Senses, rows: Matrix, out: Matrix) -> None:
+    for row in range(len(rows)):
+        for i in range(len(senses.obs)):
+            senses.obs[i] = rows[row, i]
+        senses.state = standardise(senses.encoding, senses.obs)
+        values = read(run, sight, locate(run, sight, senses, 0))
+        for column in range(len(values)):
+            out[row, column] = values[column]
+
+
+def _read_only(array: Any) -> Any:
+    """An array that was computed, so that writing to it would change nothing."""
+    array.flags.writeable = False
+    return array
+
+
+class ValueAgent(Agent):
+    """An agent that learns values, in a table or linear in features."""
+
+    def _present(self, columns: Matrix) -> Any:
+        """Rows of weights or of values, in the shape that users see."""
+        raise NotImplementedError
+
+    @property
+    def weights(self) -> Any:
+        """The live weights: one for each feature, or (features, actions) for action values."""
+        return self._present(self._run.weights)
+
+    @weights.setter
+    def weights(self, weights: Any) -> None:
+        shape, array = self.weights.shape, np.asarray(weights, float)
+        if array.shape not in ((), shape):
+            raise ValueError(f"the values to set must be one number or have shape {shape}, not {array.shape}")
+        columns = np.broadcast_to(array, shape).reshape(shape[0], -1)
+        self._run.weights = np.tile(columns, self._run.weights.shape[1] // columns.shape[1])
+
+    def predict(self, obs: Any) -> Any:
+        """The value of one observation or of a batch. A control agent gives one for each action, allowed or not."""
+        rows, batched = self._run.env.encoding.rows(obs)
+        values = self._present(self._predict_rows(rows)).copy()
+        return values if batched else values[0]
+
+    def _predict_rows(self, rows: Matrix) -> Matrix:
+        run, env = self._run, self._run.env
+        out = np.empty((len(rows), run.weights.shape[1]))
+        _predict(run, Sight(run.coder, out.shape[1]), Senses(env.encoding, env.action_space, env.masks), rows, out)
+        return out
+
+    def _table(self) -> Any:
+        """The values of all states: live if they are the weights, and else computed."""
+        run = self._run
+        if run.coder.kind == STATES:
+            return self.weights
+        if not run.env.encoding.n_states:
+            raise TypeError(f"{run.env.encoding.space} has no table of values: use predict(obs), or weights")
+        table = self._present(self._predict_rows(every_observation(run.env.encoding))).copy()
+        if isinstance(self.env, MDP):
+            table[self.env.terminal] = 0
+            if table.ndim == 2:
+                table[~self.env.mask] = -np.inf
+        return _read_only(table)
+
+    def _set_table(self, values: Any) -> None:
+        if self._run.coder.kind != STATES:
+            raise AttributeError("with features the values follow from the weights: set weights")
+        self.weights = values
+
+
+class Prediction(ValueAgent):
+    """Learns the state values of a fixed policy."""
+
+    stochastic = True
+
+    def _present(self, columns: Matrix) -> Any:
+        return columns[:, 0]
+
+    def make_policy(self, sample: bool) -> Policy:
+        return self._run.target.as_policy(sample)
+
+    @property
+    def values(self) -> Any:
+        """The value of each state. Without features it is the live table."""
+        return self._table()
+
+    @values.setter
+    def values(self, values: Any) -> None:
+        self._set_table(values)
+
+    @property
+    def policy(self) -> Any:
+        """The (states, actions) probabilities of the policy that is evaluated."""
+        probs = self._run.target.probs
+        return _read_only(probs.view()) if len(probs) else super().policy
+
+    @property
+    def behavior(self) -> Any:
+        """The (states, actions) probabilities of the policy that acts."""
+        run = self._run
+        return self.policy if run.behavior is run.target else _read_only(run.behavior.probs.view())
+
+
+class Control(ValueAgent):
+    """Learns action values, and acts by them."""
+
+    def _present(self, columns: Matrix) -> Any:
+        return _read_only(np.mean(np.hsplit(columns, 2), axis=0)) if self._run.double else columns
+
+    def make_policy(self, sample: bool) -> Policy:
+        return ValuePolicy(self._run, sample)
+
+    @property
+    def q(self) -> Any:
+        """(states, actions) values, with -inf where an MDP does not allow the action.
+
+        It is the live table, except with features or `double`, where it is computed.
+        """
+        return self._table()
+
+    @q.setter
+    def q(self, values: Any) -> None:
+        self._set_table(values)
+
+    @property
+    def values(self) -> Any:
+        """The value of the greedy action in each state."""
+        return _read_only(np.take_along_axis(self.q, self.policy[:, None], 1)[:, 0])

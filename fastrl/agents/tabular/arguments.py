@@ -1,0 +1,121 @@
+"""From the arguments that the tabular agents share to the fields of their runs."""
+
+from typing import Any
+
+import numpy as np
+
+from ... import _checks
+from ..._jit import aligned_zeros
+from ...features import ROWS, STATES, Coder, make_coder
+from ...mdp import MDP
+from ...mdp.storage import real_array
+from ...schedules import Schedule, Visits, as_schedule, visits
+from ..setup import Setup
+from .traces import Traces
+from .trail import MOST_N_STEP, Trail
+from .values import LARGEST_ERROR, Sight
+
+Rate = float | Schedule | Visits | None
+
+MOST_WEIGHTS = 2**31
+FIRST_MONTE_CARLO_STEPS = 128
+DEFAULT_EPSILON = 0.1
+# It starts at the usual 0.1 and ends as 100 / n, which averages the noise away and still forgets the first targets.
+TD_RATE = visits(0.1, scale=1000)
+SAMPLE_AVERAGE = visits()
+
+
+def refuse_together(**given: Any) -> None:
+    if all(given.values()):
+        raise ValueError(f"{' and '.join(given)} cannot be combined: choose one")
+
+
+def value_fields(
+    setup: Setup,
+    n_columns: int,
+    features: Any,
+    learning_rate: Rate,
+    initial_values: Any,
+    initial_weights: Any,
+    *,
+    table_rate: Visits = TD_RATE,
+    n_step: int = 1,
+    lam: float = 0.0,
+    trace: str = "accumulating",
+    double: bool = False,
+) -> dict[str, Any]:
+    """The fields of a `TrailRun`. `n_columns` is 0 for state values, and `n_step` is 0 for Monte Carlo."""
+    coder = make_coder(features, setup.env.encoding)
+    shape = coder.n_features, max(n_columns, 1) * (1 + double)
+    if shape[0] * shape[1] > MOST_WEIGHTS:
+        raise ValueError(f"{shape[0]:,} x {shape[1]:,} values exceed the limit of {MOST_WEIGHTS:,}: use fewer features=")
+    weights = aligned_zeros(shape)
+    _initialise(weights, setup, coder, n_columns, initial_values, initial_weights)
+    fields = {**setup.fields, "coder": coder, "weights": weights, "n_step": n_step}
+
+    lam = _checks.fraction("lam", lam)
+    refuse_together(n_step=n_step > 1, lam=lam, )
+    replacing = _checks.choice("trace", trace, ("accumulating", "replacing")) == "replacing"
+    if replacing and coder.kind == ROWS and not np.isin(coder.value, (0, 1)).all():
+        raise ValueError("trace='replacing' needs features that are all 0 or 1")
+    if lam:
+        fields.update(lam=lam, replacing=replacing, traces=Traces(shape))
+    fields["plain"] = coder.is_table and not lam
+
+    size = FIRST_MONTE_CARLO_STEPS if n_step == 0 else 1 << n_step.bit_length()
+    if coder.kind != STATES:
+        fields["sight"] = Sight(coder, shape[1], size)
+    if n_step != 1:
+        fields["trail"] = Trail(size, coder, fields.get("sight"), shape[1])
+    fields["slot_mask"] = size - 1
+
+    if learning_rate is None:
+        learning_rate = table_rate if coder.is_table else 0.1 / coder.largest_square()
+    if isinstance(learning_rate, Visits):
+        if not coder.is_table:
+            raise ValueError("a learning_rate by visits needs a table, a Grid or an Aggregation, not these features")
+        fields.update(visits=np.zeros(shape), visit_scale=learning_rate.scale, visit_power=learning_rate.power)
+        learning_rate = learning_rate.start
+    fields["learning_rate"] = as_schedule("learning_rate", learning_rate, 1 if coder.is_table else np.inf)
+    return fields
+
+
+def checked_n_step(n_step: Any) -> int:
+    return _checks.count("n_step", n_step, 1, MOST_N_STEP)
+
+
+def exploration_fields(epsilon: Any, temperature: Any, default_epsilon: float = DEFAULT_EPSILON) -> dict[str, Any]:
+    if temperature is None:
+        return {"exploration": as_schedule("epsilon", default_epsilon if epsilon is None else epsilon, 1)}
+    refuse_together(epsilon=epsilon is not None, temperature=True)
+    schedule = as_schedule("temperature", temperature)
+    _checks.positive("temperature", min(schedule.start, schedule.end))
+    return {"exploration": schedule, "softmax": True}
+
+
+def _initialise(weights: Any, setup: Setup, coder: Coder, n_columns: int, values: Any, given_weights: Any) -> None:
+    tables = weights.reshape(len(weights), -1, max(n_columns, 1))  # double learning has two
+    if values is not None or given_weights is not None:
+        refuse_together(initial_values=values is not None, initial_weights=given_weights is not None)
+        name, given = ("initial_weights", given_weights) if values is None else ("initial_values", values)
+        array = real_array(name, given)
+        if values is not None and (coder.kind == ROWS or (array.ndim and coder.kind != STATES)):
+            raise ValueError("these features cannot represent every initial_values: give initial_weights")
+        shapes = [(), (len(weights),)] + [(len(weights), n_columns)] * bool(n_columns)
+        if array.shape not in shapes:
+            raise ValueError(f"{name} must be a number or have shape {shapes[-1]}, not {array.shape}")
+        tables[...] = array.reshape(len(array), 1, -1) if array.ndim else array
+        if values is not None:
+            tables /= max(coder.n_tilings, 1)
+        mdp = setup.source.env
+        if coder.kind == STATES and isinstance(mdp, MDP):
+            tables[mdp.terminal] = 0
+        _fill_forbidden(tables, setup, coder, n_columns, 0.0)  # a planner's q has -inf there
+        if not (abs(tables) < LARGEST_ERROR).all():
+            raise ValueError(f"{name} must be finite, and smaller than {LARGEST_ERROR:g}")
+    _fill_forbidden(tables, setup, coder, n_columns, -np.inf)
+
+
+def _fill_forbidden(tables: Any, setup: Setup, coder: Coder, n_columns: int, value: float) -> None:
+    if n_columns and setup.env.masked and coder.kind == STATES and isinstance(setup.source.env, MDP):
+        np.copyto(tables, value, where=setup.env.masks.forbidden[:, None])

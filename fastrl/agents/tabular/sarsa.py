@@ -1,0 +1,77 @@
+"""Sarsa: on-policy control, also expected, n-step and with traces."""
+
+from typing import Any
+
+from ... import _checks
+from ..._jit import compiled
+from ...envs.run import proceed, step
+from ...schedules import Schedule
+from ..setup import Setup
+from .agents import Control
+from .arguments import Rate, checked_n_step, exploration_fields, value_fields
+from .exploration import ControlRun, expected_value, explore
+from .trail import td_learn
+from .values import here, look
+
+
+class SarsaRun(ControlRun):
+    expected: bool
+    next_action: int  # chosen before the last update. `step` checks it before it is an index
+
+    def check(self) -> None:
+        if not 0 <= self.next_action < self.env.n_actions:
+            raise ValueError("the next action is out of range")
+
+
+@compiled
+def _loop(run: SarsaRun) -> None:
+    env, place = run.env, -1
+    while proceed(run):
+        place = here(run) if place < 0 else place
+        if env.elapsed == 0:
+            run.next_action = explore(run, look(run, place), env, run.rng)
+        action = run.next_action
+        reward, terminated, truncated = step(run, action)
+        next_place, future = here(run), 0.0
+        if not terminated:
+            q = look(run, next_place)
+            run.next_action = next_action = explore(run, q, env, run.rng)
+            future = expected_value(run, q) if run.expected else q[next_action]
+        td_learn(run, place, action, reward, future, 1.0)
+        place = -1 if terminated or truncated else next_place
+
+
+class Sarsa(Control):
+    """Learns the action values of the policy that it follows, exploration included. See docs/tabular.md for the options.
+
+    `expected` bootstraps from the mean over the next action, and not from the one drawn.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        gamma: float = 0.99,
+        learning_rate: Rate = None,
+        epsilon: float | Schedule | None = None,
+        temperature: float | Schedule | None = None,
+        expected: bool = False,
+        n_step: int = 1,
+        lam: float = 0.0,
+        trace: str = "accumulating",
+        features: Any = None,
+        initial_values: Any = None,
+        initial_weights: Any = None,
+        seed: Any = None,
+    ) -> None:
+        setup, n_step = Setup(env, gamma, seed), checked_n_step(n_step)
+        start = initial_values, initial_weights
+        run = SarsaRun(
+            loop=_loop,
+            expected=_checks.flag("expected", expected),
+            **exploration_fields(epsilon, temperature),
+            **value_fields(
+                setup, setup.env.n_actions, features, learning_rate, *start, n_step=n_step, lam=lam, trace=trace
+            ),
+        )
+        super().__init__(setup, run)

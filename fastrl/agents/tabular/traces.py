@@ -1,0 +1,113 @@
+"""Eligibility traces, applied lazily, so that a step costs only the rows of weights that it reads.
+
+The textbook step is `z *= decay; z[visited] += 1; w += step * z`, over all of z. Here z is `scale * eligibility`, so a
+decay changes one number, and `total` sums `step * scale`. A row of w is then behind by `eligibility * (total - paid)`,
+and catches up when it is read. Before `scale` gets small enough to cost precision, all rows catch up and it returns to 1.
+"""
+
+import numpy as np
+
+from ..._jit import Flags, Index, Ints, Matrix, Struct, Vector, as_index, compiled, inlined
+
+SMALLEST_SCALE, LARGEST_SCALE = 2.0**-16, 2.0**4
+NEGLIGIBLE_TRACE = 1e-12
+
+
+class Traces(Struct):
+    eligibility: Matrix
+    paid: Vector  # `total` when each row last caught up
+    scale: float
+    total: float
+
+    # The rows that have a trace.
+    rows: Ints
+    n_rows: Index
+    listed: Flags
+
+    # Between runs users see weights that are up to date. Keeping those would make rounding depend on the pauses.
+    shown: bool
+    behind: Matrix  # meanwhile, the listed rows as they were
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        super().__init__(
+            eligibility=np.zeros(shape),
+            paid=np.zeros(shape[0]),
+            scale=1.0,
+            rows=np.zeros(shape[0], np.int64),
+            listed=np.zeros(shape[0], bool),
+            behind=np.zeros(shape),
+        )
+
+    def check(self) -> None:
+        listed = np.flatnonzero(self.listed)
+        if self.n_rows != len(listed) or not np.array_equal(np.sort(self.rows[: self.n_rows]), listed):
+            raise ValueError("the list of eligibility traces is damaged")
+
+
+@inlined
+def catch_up(traces: Traces, weights: Matrix, row: int) -> None:
+    owed = traces.total - traces.paid[row]
+    traces.paid[row] = traces.total
+    for column in range(weights.shape[1]):
+        weights[row, column] += owed * traces.eligibility[row, column]
+
+
+@inlined
+def mark(traces: Traces, row: int, column: int, amount: float, replace: bool) -> None:
+    """Add to a trace, or replace it. Its row must have caught up."""
+    if not traces.listed[row]:
+        traces.rows[traces.n_rows], traces.listed[row], traces.paid[row] = row, True, traces.total
+        traces.n_rows += 1
+    traces.eligibility[row, column] = amount / traces.scale + (0.0 if replace else traces.eligibility[row, column])
+
+
+@inlined
+def fade(traces: Traces, weights: Matrix, decay: float) -> None:
+    traces.scale *= decay
+    if not SMALLEST_SCALE <= traces.scale <= LARGEST_SCALE:
+        _rescale(traces, weights)
+
+
+@compiled
+def _rescale(traces: Traces, weights: Matrix) -> None:
+    n_kept, scale = 0, traces.scale
+    for i in range(traces.n_rows):
+        row, kept = as_index(traces.rows[i]), False
+        owed = traces.total - traces.paid[row]
+        for column in range(weights.shape[1]):
+            trace = traces.eligibility[row, column]
+            weights[row, column] += owed * trace
+            matters = abs(trace * scale) > NEGLIGIBLE_TRACE
+            traces.eligibility[row, column] = trace * scale if matters else 0.0
+            kept |= matters
+        traces.rows[as_index(n_kept)], traces.listed[row], traces.paid[row] = row, kept, 0.0
+        n_kept += kept
+    traces.n_rows, traces.scale, traces.total = n_kept, 1.0, 0.0
+
+
+@compiled
+def show(traces: Traces, weights: Matrix, shown: bool) -> None:
+    """Bring the weights up to date for users, or undo that. A row that a user has written to stays as it is."""
+    if shown == traces.shown:
+        return
+    traces.shown = shown
+    for i in range(traces.n_rows):
+        row, untouched = traces.rows[i], True
+        for column in range(weights.shape[1]):
+            if shown:
+                traces.behind[i, column] = weights[row, column]
+            value = traces.behind[i, column] + (traces.total - traces.paid[row]) * traces.eligibility[row, column]
+            if shown:
+                weights[row, column] = value
+            untouched &= weights[row, column] == value
+        if not untouched and not shown:
+            traces.paid[row] = traces.total
+        elif not shown:
+            for column in range(weights.shape[1]):
+                weights[row, column] = traces.behind[i, column]
+
+
+@compiled
+def clear(traces: Traces, weights: Matrix) -> None:
+    show(traces, weights, False)
+    fade(traces, weights, 0.0)
