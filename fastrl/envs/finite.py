@@ -1,5 +1,6 @@
 """An MDP as a running environment. Outcomes are drawn in constant time from alias tables (Walker, Vose)."""
 
+import functools
 import weakref
 from typing import Annotated, Any
 
@@ -115,22 +116,29 @@ def _draw(table: AliasTable, n_actions: int, state: int, action: int, draw: floa
     return select(own, slot.reward, slot.other_reward), np.int64(select(own, slot.target, slot.other_target))  # type: ignore[return-value]
 
 
+def _start_table(weights: Vector) -> AliasTable:
+    states = np.flatnonzero(weights)
+    return AliasTable(1, np.array([0, len(states)]), weights[states], np.zeros(len(states)), 2 * states)
+
+
 class _Model:
     """What all the runs of one MDP share."""
 
     def __init__(self, mdp: MDP) -> None:
         first, next_state, prob, reward, terminated = mdp.outcomes()
         self.moves = AliasTable(mdp.n_actions, first, prob, reward, 2 * next_state.astype(np.int64) + terminated)
-        states = np.flatnonzero(mdp.start_probs)
-        if not len(states) or mdp.terminal[states].any():
+        self.terminal = mdp.terminal
+        if mdp.start_probs[self.terminal].any():
             raise ValueError("this MDP can start in a terminal state, and such an episode has no step to simulate")
-        self.starts = AliasTable(
-            1, np.array([0, len(states)]), mdp.start_probs[states], np.zeros(len(states)), 2 * states
-        )
+        self.starts = _start_table(mdp.start_probs)
         self.encoding, self.action_space = Encoding(mdp.observation_space), mdp.action_space
         self.masked = not mdp.mask.all()
         self.masks = Masks(forbidden=~mdp.mask if self.masked else np.zeros((0, mdp.n_actions), bool))
         self.endless = mdp.max_steps is None and not terminated.any()
+
+    @functools.cached_property
+    def any_start(self) -> AliasTable:
+        return _start_table(1.0 - self.terminal)
 
 
 _MODELS: weakref.WeakKeyDictionary[MDP, _Model] = weakref.WeakKeyDictionary()
@@ -141,6 +149,8 @@ class FiniteEnv(Env):
     starts: AliasTable
     rng: Random
     next_draw: float
+
+    unsaved = ("moves", "starts", "masks")
 
     def __init__(self, mdp: MDP, seed: int) -> None:
         model = _MODELS.get(mdp) or _MODELS.setdefault(mdp, _Model(mdp))
@@ -156,7 +166,21 @@ class FiniteEnv(Env):
             starts=model.starts,
             rng=Random(state=seed),
         )
-        self.endless = model.endless
+        self.endless, self._model = model.endless, model
+
+    def start_anywhere(self) -> None:
+        """Start episodes in any state that is not terminal, with equal chance."""
+        self.starts = self._model.any_start
+
+    def check(self) -> None:
+        super().check()
+        model = self._model
+        if self.masked != model.masked or not 0 <= self.next_draw < 1:
+            raise ValueError("the environment's state does not fit its MDP")
+        if self.under_way and (
+            model.terminal[self.state] or (model.masked and (self.allowed == model.masks.forbidden[self.state]).any())
+        ):
+            raise ValueError("the episode under way is in a state that its MDP cannot go on from")
 
 
 @inlined

@@ -9,9 +9,12 @@ from ...envs.interface import Policy, Senses
 from ...features import STATES
 from ...mdp import MDP
 from ...spaces import standardise
+from ..acting import Actor
 from ..base import Agent
+from ..onnx_graph import Graph
+from .export import add_tile_values
 from .exploration import ValuePolicy
-from .policies import every_observation
+from .policies import FixedPolicy, every_observation
 from .values import Sight, ValueRun, locate, read
 
 
@@ -107,14 +110,18 @@ class Prediction(ValueAgent):
     @property
     def policy(self) -> Any:
         """The (states, actions) probabilities of the policy that is evaluated."""
-        probs = self._run.target.probs
-        return _read_only(probs.view()) if len(probs) else super().policy
+        return self._probabilities(self._run.target)
 
     @property
     def behavior(self) -> Any:
         """The (states, actions) probabilities of the policy that acts."""
-        run = self._run
-        return self.policy if run.behavior is run.target else _read_only(run.behavior.probs.view())
+        return self._probabilities(self._run.behavior)
+
+    def _probabilities(self, policy: FixedPolicy) -> Any:
+        env = self._run.env
+        if not env.encoding.n_states:
+            raise TypeError(f"a policy is a table only for discrete observations, not {env.encoding.space}")
+        return policy.probs.copy() if len(policy.probs) else Actor(env, 0).table(policy.as_policy(True), True)
 
 
 class Control(ValueAgent):
@@ -125,6 +132,12 @@ class Control(ValueAgent):
 
     def make_policy(self, sample: bool) -> Policy:
         return ValuePolicy(self._run, sample)
+
+    def add_scores(self, graph: Graph) -> str:
+        coder = self._run.coder
+        if coder.n_tilings:
+            return add_tile_values(graph, coder, self.weights)
+        return graph.op("Gather", self.q, graph.state)
 
     @property
     def q(self) -> Any:

@@ -29,6 +29,8 @@ class Model(Struct):
     numbers: Ints  # for each pair, 1 + its entry, or 0 if it has none
     allowed: FlagTable
 
+    changing = ("size", "states", "actions", "next_states", "numbers")
+
     def __init__(self, n_states: int, n_actions: int) -> None:
         size = n_states * n_actions
         whole = {name: np.zeros(size, np.int64) for name in ("states", "actions", "next_states", "numbers")}

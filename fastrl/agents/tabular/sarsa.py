@@ -16,9 +16,12 @@ from .values import here, look
 
 class SarsaRun(ControlRun):
     expected: bool
-    next_action: int  # chosen before the last update. `step` checks it before it is an index
+    next_action: int  # chosen before the last update
+
+    changing = ("next_action",)
 
     def check(self) -> None:
+        super().check()
         if not 0 <= self.next_action < self.env.n_actions:
             raise ValueError("the next action is out of range")
 

@@ -28,6 +28,8 @@ class Traces(Struct):
     shown: bool
     behind: Matrix  # meanwhile, the listed rows as they were
 
+    changing = ("rows", "n_rows", "shown")
+
     def __init__(self, shape: tuple[int, int]) -> None:
         super().__init__(
             eligibility=np.zeros(shape),

@@ -19,6 +19,7 @@ class Trail(Struct):
     first: Index
     length: Index
 
+    changing = ("places", "columns", "first", "length")
     growing = ("places", "columns", "rewards", "ratios")
 
     def __init__(self, size: int, coder: Coder, sight: Sight | None, n_columns: int) -> None:
@@ -27,7 +28,7 @@ class Trail(Struct):
         self.least_size, self.coder, self.sight, self.n_columns = size, coder, sight, n_columns
 
     def grow(self) -> None:
-        """Double the size. `first` must be 0."""
+        """Double the size. Two copies end to end keep the order of a ring."""
         self.rebind(**{name: np.tile(getattr(self, name), 2) for name in self.growing})
         if self.sight is not None:
             self.sight.rebind(active=np.tile(self.sight.active, 2))
@@ -51,6 +52,11 @@ class Trail(Struct):
 class TrailRun(ValueRun):
     n_step: int  # 1 if the run needs no trail, and 0 for Monte Carlo
     trail: Trail
+
+    def check(self) -> None:
+        super().check()
+        if self.n_step > 1 and self.trail.length >= self.n_step:
+            raise ValueError("more steps wait for their returns than n_step allows")
 
     def cut_episode(self) -> None:
         super().cut_episode()

@@ -30,7 +30,8 @@ class Sight(Struct):
     row: Vector
     active: Ints  # the active tiles of each slot
 
-    growing = ("active",)
+    changing = growing = ("active",)
+    unsaved = ("row",)
 
     def __init__(self, coder: Coder, n_columns: int, n_slots: int = 1) -> None:
         super().__init__(row=np.zeros(n_columns), active=np.zeros(n_slots * coder.n_tilings, np.int64))
@@ -58,6 +59,9 @@ class ValueRun(Run):
     lam: float
     replacing: bool
     traces: Traces  # only if lam > 0
+
+    unsaved = ("coder",)
+    for_acting = ("weights",)
 
     def cut_episode(self) -> None:
         if self.lam:
