@@ -1,4 +1,4 @@
-"""Each tabular method beside a plain Numba loop of the same algorithm. Times are per step, and include making the agent."""
+"""Each tabular method beside a plain Numba loop of the same algorithm. Times are per step, set-up included."""
 
 import functools
 

@@ -195,7 +195,7 @@ def _tile_coder(encoding: Encoding, tilings: int, name: str, tiles: Any, low: An
 
 @inlined
 def find_tiles(coder: Coder, obs: Vector, active: Ints) -> None:
-    """Write the feature that is active in each tiling. Beyond the bounds, an observation is in the tiles at the edge."""
+    """Write the feature that is active in each tiling. Beyond the bounds, that is a tile at the edge."""
     for tiling in range(len(active)):
         feature, i = 0.0, 0
         while i < len(obs):

@@ -12,8 +12,8 @@ from ...spaces import standardise
 from ..acting import Actor
 from ..base import Agent
 from ..onnx_graph import Graph
-from .export import add_tile_values
 from .exploration import ValuePolicy
+from .export import add_tile_values
 from .policies import FixedPolicy, every_observation
 from .values import Sight, ValueRun, locate, read
 

@@ -48,13 +48,18 @@ def value_fields(
     coder = make_coder(features, setup.env.encoding)
     shape = coder.n_features, max(n_columns, 1) * (1 + double)
     if shape[0] * shape[1] > MOST_WEIGHTS:
-        raise ValueError(f"{shape[0]:,} x {shape[1]:,} values exceed the limit of {MOST_WEIGHTS:,}: use fewer features=")
+        raise ValueError(
+            f"{shape[0]:,} x {shape[1]:,} values exceed the limit of {MOST_WEIGHTS:,}: use fewer features="
+        )
     weights = aligned_zeros(shape)
     _initialise(weights, setup, coder, n_columns, initial_values, initial_weights)
     fields = {**setup.fields, "coder": coder, "weights": weights, "n_step": n_step}
 
     lam = _checks.fraction("lam", lam)
-    refuse_together(n_step=n_step > 1, lam=lam, )
+    refuse_together(
+        n_step=n_step > 1,
+        lam=lam,
+    )
     replacing = _checks.choice("trace", trace, ("accumulating", "replacing")) == "replacing"
     if replacing and coder.kind == ROWS and not np.isin(coder.value, (0, 1)).all():
         raise ValueError("trace='replacing' needs features that are all 0 or 1")

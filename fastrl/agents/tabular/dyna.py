@@ -84,7 +84,7 @@ def _loop(run: DynaRun) -> None:
 
 
 class DynaQ(Control):
-    """Q-learning that follows each real step with `planning_steps` remembered ones. See docs/tabular.md for the options.
+    """Q-learning that follows each real step with `planning_steps` remembered ones. See docs/tabular.md.
 
     The model keeps the last outcome of each pair, and planning draws evenly from the pairs that have been tried.
     """

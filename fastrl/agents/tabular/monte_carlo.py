@@ -18,7 +18,7 @@ from .policies import PredictionRun, behave, policy_fields
 from .trail import TrailRun, accumulate, position, record, reopen_last
 from .values import locate, look, step_size, update, update_entry
 
-# A longer episode is learned in pieces of this length, each like one that a time limit cut off, which bounds the memory.
+# A longer episode is learned in pieces of this length, each like one that a time limit cut off, which bounds memory.
 LONGEST_PIECE, ENDLESS_PIECE = 2**17 - 1, 1000
 # A greedy policy may never end an episode, and exploring starts explore only when one begins.
 EXPLORING_LIMIT = 1000

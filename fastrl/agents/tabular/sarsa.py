@@ -45,7 +45,7 @@ def _loop(run: SarsaRun) -> None:
 
 
 class Sarsa(Control):
-    """Learns the action values of the policy that it follows, exploration included. See docs/tabular.md for the options.
+    """Learns the action values of the policy that it follows, exploration included. See docs/tabular.md.
 
     `expected` bootstraps from the mean over the next action, and not from the one drawn.
     """

@@ -2,7 +2,7 @@
 
 The textbook step is `z *= decay; z[visited] += 1; w += step * z`, over all of z. Here z is `scale * eligibility`, so a
 decay changes one number, and `total` sums `step * scale`. A row of w is then behind by `eligibility * (total - paid)`,
-and catches up when it is read. Before `scale` gets small enough to cost precision, all rows catch up and it returns to 1.
+and catches up when it is read. Before a small `scale` costs precision, all rows catch up and it returns to 1.
 """
 
 import numpy as np
