@@ -51,7 +51,8 @@ def greedy(scores: Scores, senses: Senses) -> int:
     """The first of the best actions."""
     best = best_score(scores, senses)
     for start in range(0, len(scores), BLOCK):
-        if ties := _ties(scores, senses, start, best):
+        ties = _ties(scores, senses, start, best)
+        if ties:
             return as_index(start + lowest_bit(ties))
     return 0
 

@@ -138,7 +138,7 @@ class _Model:
 
     @functools.cached_property
     def any_start(self) -> AliasTable:
-        return _start_table(1.0 - self.terminal)
+        return _start_table(np.where(self.terminal, 0.0, 1.0))
 
 
 _MODELS: weakref.WeakKeyDictionary[MDP, _Model] = weakref.WeakKeyDictionary()

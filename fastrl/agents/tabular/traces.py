@@ -22,11 +22,11 @@ class Traces(Struct):
     # The rows that have a trace.
     rows: Ints
     n_rows: Index
-    listed: Flags
+    has_trace: Flags
 
     # Between runs users see weights that are up to date. Keeping those would make rounding depend on the pauses.
     shown: bool
-    behind: Matrix  # meanwhile, the listed rows as they were
+    behind: Matrix  # meanwhile, those rows as they were
 
     changing = ("rows", "n_rows", "shown")
 
@@ -36,13 +36,13 @@ class Traces(Struct):
             paid=np.zeros(shape[0]),
             scale=1.0,
             rows=np.zeros(shape[0], np.int64),
-            listed=np.zeros(shape[0], bool),
+            has_trace=np.zeros(shape[0], bool),
             behind=np.zeros(shape),
         )
 
     def check(self) -> None:
-        listed = np.flatnonzero(self.listed)
-        if self.n_rows != len(listed) or not np.array_equal(np.sort(self.rows[: self.n_rows]), listed):
+        has_trace = np.flatnonzero(self.has_trace)
+        if self.n_rows != len(has_trace) or not np.array_equal(np.sort(self.rows[: self.n_rows]), has_trace):
             raise ValueError("the list of eligibility traces is damaged")
 
 
@@ -57,8 +57,8 @@ def catch_up(traces: Traces, weights: Matrix, row: int) -> None:
 @inlined
 def mark(traces: Traces, row: int, column: int, amount: float, replace: bool) -> None:
     """Add to a trace, or replace it. Its row must have caught up."""
-    if not traces.listed[row]:
-        traces.rows[traces.n_rows], traces.listed[row], traces.paid[row] = row, True, traces.total
+    if not traces.has_trace[row]:
+        traces.rows[traces.n_rows], traces.has_trace[row], traces.paid[row] = row, True, traces.total
         traces.n_rows += 1
     traces.eligibility[row, column] = amount / traces.scale + (0.0 if replace else traces.eligibility[row, column])
 
@@ -82,7 +82,7 @@ def _rescale(traces: Traces, weights: Matrix) -> None:
             matters = abs(trace * scale) > NEGLIGIBLE_TRACE
             traces.eligibility[row, column] = trace * scale if matters else 0.0
             kept |= matters
-        traces.rows[as_index(n_kept)], traces.listed[row], traces.paid[row] = row, kept, 0.0
+        traces.rows[as_index(n_kept)], traces.has_trace[row], traces.paid[row] = row, kept, 0.0
         n_kept += kept
     traces.n_rows, traces.scale, traces.total = n_kept, 1.0, 0.0
 
