@@ -236,11 +236,11 @@ class GradientAgent(Agent):
         """The probability of each action, for one observation or a batch. `mask` is as in `act`."""
         if self._continuous:
             raise TypeError("continuous actions have no probabilities: act gives their mean, and action_std the rest")
-        return Actor(self._run.env, 0).details(self._policy(_sample), obs, mask)
+        return Actor(self._run.env, Random()).details(self._policy(_sample), obs, mask)
 
     def action_std(self, obs: Any) -> Any:
         """The standard deviation of a continuous action before it is clipped, for one observation or a batch."""
         if not self._continuous:
             raise TypeError("discrete actions have no standard deviation: use action_probabilities")
-        std = Actor(self._run.env, 0).details(self._policy(_control_std), obs, None)
+        std = Actor(self._run.env, Random()).details(self._policy(_control_std), obs, None)
         return std.reshape(std.shape[:-1] + self._run.env.action_space.shape)

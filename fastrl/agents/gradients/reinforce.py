@@ -309,7 +309,7 @@ class REINFORCE(GradientAgent):
         own, shape = self._run, self.theta.shape
         episodes = _checks.count("episodes", episodes, 1, max(MOST_ESTIMATED_NUMBERS // self.theta.size, 1))
         if seed is None:
-            seed, self._n_evaluations = (self._evaluation_seed, self._n_evaluations), self._n_evaluations + 1
+            seed = self._draws.next_evaluation_seed()
         env_seed, policy_seed = draw_seeds(seed, 2)
         env = self._source.open(env_seed, fresh=True)
         if max_steps is not None:
