@@ -1,0 +1,116 @@
+"""The learning scores in docs/dqn.md: `python bench/study_dqn.py STUDY [FIRST_SEED [SEEDS]]`. Times are CPU seconds."""
+
+import sys
+import time
+
+import gymnasium
+import numpy as np
+
+import fastrl as rl
+from fastrl.schedules import linear
+
+# The settings of RL Baselines3 Zoo, the steps that it runs for, and a score that counts as reached.
+NAMES = (
+    "learning_rate", "batch_size", "buffer_size", "learning_starts", "gamma", "target_update_interval", "train_freq",
+    "gradient_steps",
+)  # fmt: skip
+ZOO = {
+    "CartPole-v1": ((2.3e-3, 64, 100_000, 1000, 0.99, 10, 256, 128), (0.16, 0.04), 50_000, 475),
+    "Acrobot-v1": ((6.3e-4, 128, 50_000, 0, 0.99, 250, 4, 4), (0.12, 0.1), 100_000, -100),
+    "MountainCar-v0": ((4e-3, 128, 10_000, 1000, 0.98, 600, 16, 8), (0.2, 0.07), 120_000, -110),
+}
+CHECK_EVERY = 5000
+# Young and Tian's, with Adam in place of their RMSprop.
+MINATAR = {
+    "encoder": rl.nn.Conv(16, 3), "hidden": (128,), "learning_rate": 2.5e-4, "batch_size": 32, "buffer_size": 100_000,
+    "learning_starts": 5000, "train_freq": 1, "target_update_interval": 1000, "loss": "huber", "max_grad_norm": None,
+    "epsilon": linear(1.0, 0.1, steps=100_000),
+}  # fmt: skip
+
+
+def breakout():
+    from minatar.gym import BaseEnv
+
+    return BaseEnv("breakout")
+
+
+def score(agent, env_id, episodes=100):
+    """Greedy, in Gymnasium's own environment."""
+    return agent.evaluate(episodes, env=gymnasium.make(env_id)).returns.mean()
+
+
+def defaults(seed):
+    for env_id in ("CartPole-v1", "Acrobot-v1"):
+        agent, scores = rl.DQN(env_id, seed=seed), []
+        for steps in (50_000, 50_000, 50_000, 150_000):
+            agent.learn(steps, progress=False)
+            own = agent.steps != 150_000  # the compiled twin is much quicker, and does for the other checkpoints
+            scores.append(agent.evaluate(100).returns.mean() if own else score(agent, env_id))
+        print(env_id, seed, "at 50k, 100k, 150k, 300k:", np.round(scores, 1), flush=True)
+
+
+def until_reached(learn, greedy_return, steps, goal, stop):
+    """Returns the steps and seconds of learning at the first check that reaches the goal."""
+    seconds, reached = 0.0, None
+    for done in range(CHECK_EVERY, steps + 1, CHECK_EVERY):
+        began = time.process_time()
+        learn(done)
+        seconds += time.process_time() - began
+        if reached is None and greedy_return() >= goal:
+            reached = done, round(seconds, 1)
+            if stop:
+                break
+    return reached, f"{seconds:.1f} s for {done:,} steps"
+
+
+def zoo(seed, env_ids=ZOO):
+    for env_id in env_ids:
+        values, (share, last_epsilon), steps, goal = ZOO[env_id]
+        options = dict(zip(NAMES, values, strict=True), epsilon=linear(1.0, last_epsilon, steps=round(share * steps)))
+        rl.DQN(env_id, learning_starts=0).learn(300)  # leaves compilation out
+        agent = rl.DQN(env_id, hidden=(256, 256), loss="huber", seed=seed, **options)
+        reached = until_reached(
+            lambda done, agent=agent: agent.learn(done - agent.steps, progress=False),
+            lambda agent=agent: agent.evaluate(20).returns.mean(),
+            steps,
+            goal,
+            stop=False,
+        )
+        print(env_id, seed, f"final {score(agent, env_id):.1f}, reached {goal} at", *reached, flush=True)
+
+
+def sb3(seed, env_ids=ZOO):
+    """Stable-Baselines3 with the same settings, until it reaches the goal."""
+    import stable_baselines3
+    import torch
+
+    torch.set_num_threads(1)
+    for env_id in env_ids:
+        values, (share, last_epsilon), steps, goal = ZOO[env_id]
+        options = dict(zip(NAMES, values, strict=True), policy_kwargs={"net_arch": [256, 256]})
+        model = stable_baselines3.DQN("MlpPolicy", env_id, seed=seed, **options)
+        epsilon = linear(1.0, last_epsilon, steps=round(share * steps))
+        model.exploration_schedule = lambda _, model=model, epsilon=epsilon: epsilon(model.num_timesteps)
+
+        def learn(done, model=model):
+            model.learn(done - model.num_timesteps, reset_num_timesteps=False)
+
+        def greedy_return(model=model, env_id=env_id):
+            return rl.rollout(env_id, lambda obs: int(model.predict(obs, deterministic=True)[0]), episodes=20)
+
+        reached = until_reached(learn, lambda: greedy_return().reward.sum() / 20, steps, goal, stop=True)
+        print("Stable-Baselines3", env_id, seed, f"reached {goal} at", *reached, flush=True)
+
+
+def minatar(seed):
+    agent = rl.DQN(breakout, seed=seed, **MINATAR)
+    for _ in range(10):
+        episodes = agent.learn(50_000, progress=False)
+        print("Breakout", seed, f"{agent.steps:,} frames: training return {episodes.returns.mean():.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    study, *rest = sys.argv[1:]
+    first, count = (*map(int, rest), *(0, 10)[len(rest) :])
+    for seed in range(first, first + count):
+        {"defaults": defaults, "zoo": zoo, "sb3": sb3, "minatar": minatar}[study](seed)
