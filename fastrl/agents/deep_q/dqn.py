@@ -217,14 +217,14 @@ class DQN(Agent):
         sample, (stacks, batched) = _checks.flag("sample", sample), run.asked.frames.stacks(obs)
         scores, _ = self._scores(stacks, run.optimism(run.steps) if sample else 0.0)
         if self._actor is None:
-            self._actor = Actor(run.env, self._actor_seed)
+            self._actor = Actor(run.env, self._draws.acting)
         policy = ScoredPolicy(choose=choose_scored, run=run, scores=scores, sample=sample)
         actions = self._actor.act(policy, run.env.encoding.observations(stacks[:, -1]), mask)
         return actions if batched else int(actions[0])
 
     def store(self, data: Any) -> None:
         """Copy steps into the agent's replay, from a `rollout`, a `ReplayBuffer` or a dict of a rollout's arrays."""
-        with self._alone():
+        with self._turn_to_learn():
             store_steps(self._run.learner.memory, self._run.env, data)
 
     def learn_offline(self, updates: int, *, progress: bool | None = None) -> None:
@@ -237,14 +237,9 @@ class DQN(Agent):
         if not len(self._run.learner.memory.buffer):
             raise ValueError("there is nothing to learn from: call store(data) first")
         run = OfflineRun(self._run)
-        with self._alone(), contextlib.closing(Progress(run, type(self).__name__, updates, None, show)) as bar:
+        with self._turn_to_learn(), contextlib.closing(Progress(run, type(self).__name__, updates, None, show)) as bar:
             for _ in run.drive(updates, NO_LIMIT):
                 bar.update()
-
-    def _alone(self) -> Any:
-        if self._learning.locked():
-            raise RuntimeError("this agent is already learning, in another thread or around this callback")
-        return self._learning
 
 
 def _network(frames: Frames, encoder: Any, hidden: Any, n_outputs: int, activation: str, seed: Any) -> MLP:
