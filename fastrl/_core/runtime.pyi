@@ -1,5 +1,3 @@
-from typing import Any
-
 import numpy as np
 
 SYMBOLS: dict[str, int]

@@ -1,7 +1,7 @@
 """The one interface through which every loop runs every environment."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -37,8 +37,8 @@ class Senses(Struct):
     probs: Vector  # a stochastic policy leaves here the probabilities that it drew from
     control: Vector  # a continuous action, which the environment clips to its bounds; empty for discrete ones
 
-    changing = ("state", "elapsed", "masked")
-    unsaved = ("encoding", "probs")
+    changing: ClassVar[tuple[str, ...]] = ("state", "elapsed", "masked")
+    unsaved: ClassVar[tuple[str, ...]] = ("encoding", "probs")
 
     def __init__(self, encoding: Encoding, action_space: Any, masks: Masks | None = None, **fields: Any) -> None:
         n_actions, n_controls = action_sizes(action_space)
@@ -79,7 +79,7 @@ class Env(Senses):
     runs_python = False  # if so, loops keep the GIL instead of competing for it at every step
     endless = False  # whether it is known that no episode can end
 
-    changing = ("under_way",)
+    changing: ClassVar[tuple[str, ...]] = ("under_way",)
 
     def check(self) -> None:
         row = self.obs + self.encoding.firsts

@@ -49,9 +49,17 @@ class Run(Struct):
     next_check: int
     check_gap: int
 
-    changing = ("steps", "episodes", "inside")
-    growing = ("record",)
-    unsaved = ("step_limit", "episode_limit", "finished", "deadline", "last_check", "next_check", "check_gap")
+    changing: ClassVar[tuple[str, ...]] = ("steps", "episodes", "inside")
+    growing: ClassVar[tuple[str, ...]] = ("record",)
+    unsaved: ClassVar[tuple[str, ...]] = (
+        "step_limit",
+        "episode_limit",
+        "finished",
+        "deadline",
+        "last_check",
+        "next_check",
+        "check_gap",
+    )
     for_acting: ClassVar[tuple[str, ...] | None] = None  # the fields that policies read; None for all
 
     def __init__(self, **fields: Any) -> None:

@@ -136,7 +136,7 @@ class Results(Sequence[Trial]):
 def _figures(trial: Trial) -> dict[str, Any]:
     returns = trial.episodes.returns
     means = {"mean_return": returns, "final_return": returns[-max(len(returns) // 10, 1) :]}
-    figures = {"steps": trial.steps, "episodes": len(returns)}
+    figures: dict[str, Any] = {"steps": trial.steps, "episodes": len(returns)}
     figures |= {name: part.mean() if len(part) else np.nan for name, part in means.items()}
     return figures | {"eval_return": trial.score} | trial.measures
 

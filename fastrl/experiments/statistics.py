@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ def estimate(samples: np.ndarray, statistic: str, confidence: float) -> tuple[np
     """The "mean" or the interquartile mean ("iqm") along axis 0, and its interval, which is NaN for one sample."""
     from scipy import stats  # takes most of a second
 
-    functions = {"mean": np.mean, "iqm": functools.partial(stats.trim_mean, proportiontocut=0.25)}
+    functions: dict[str, Any] = {"mean": np.mean, "iqm": functools.partial(stats.trim_mean, proportiontocut=0.25)}
     function = functions[_checks.choice("statistic", statistic, functions)]
     confidence = _checks.number("confidence", confidence, 1e-3, 1 - 1e-3)
     value = np.where(np.isnan(samples).any(axis=0), np.nan, function(samples, axis=0))

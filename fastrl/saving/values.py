@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from .. import nn, schedules
+from .. import features, nn, schedules
 from .._archive import Arrays
 from ..schedules import Schedule
 
@@ -25,7 +25,7 @@ _ARGUMENTS: dict[type, tuple[str, ...]] = {
     Schedule: ("start", "end", "steps", "geometric"),
     **{
         item: tuple(field.name for field in dataclasses.fields(item) if field.init)
-        for module in (nn, schedules)
+        for module in (features, nn, schedules)
         for name in module.__all__
         if isinstance(item := getattr(module, name), type) and dataclasses.is_dataclass(item)
     },
