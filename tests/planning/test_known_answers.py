@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import textbook
 from numpy.testing import assert_allclose
 
 import fastrl as rl
@@ -24,19 +23,19 @@ def at_random(mdp):
 
 
 def test_random_policies():
-    grid, small = textbook.gridworld(), textbook.small_grid()
+    grid, small = rl.envs.gridworld(), rl.envs.small_grid()
     assert_allclose(rl.evaluate_policy(grid, at_random(grid), 0.9).values[:5], [3.3, 8.8, 4.4, 5.3, 1.5], atol=0.05)
     assert_allclose(rl.evaluate_policy(small, at_random(small), 1).values[:8], [0, -14, -20, -22, -14, -18, -20, -20])
 
 
 @solvers
 def test_gridworld(solver):
-    assert_allclose(solved(solver, textbook.gridworld(), 0.9).values[:5], [22.0, 24.4, 22.0, 19.4, 17.5], atol=0.05)
+    assert_allclose(solved(solver, rl.envs.gridworld(), 0.9).values[:5], [22.0, 24.4, 22.0, 19.4, 17.5], atol=0.05)
 
 
 @pytest.fixture(scope="module")
 def car_rental():
-    return textbook.car_rental()
+    return rl.envs.car_rental()
 
 
 @solvers
@@ -50,18 +49,18 @@ def test_car_rental_takes_four_improvements(car_rental):
 
 @solvers
 def test_gambler(solver):
-    best = solved(solver, textbook.gambler(), 1)
+    best = solved(solver, rl.envs.gambler(), 1)
     assert_allclose(best.values[[25, 50, 75]], [0.16, 0.4, 0.64], atol=1e-6)
     assert best.policy[1:100].min() > 0
 
 
 @solvers
 def test_fair_gambler_whose_stakes_all_tie(solver):
-    assert_allclose(solved(solver, textbook.gambler(0.5, 40), 1).values[:40], np.arange(40) / 40, atol=1e-6)
+    assert_allclose(solved(solver, rl.envs.gambler(0.5, 40), 1).values[:40], np.arange(40) / 40, atol=1e-6)
 
 
 def test_access_control():
-    mdp = textbook.access_control()
+    mdp = rl.envs.access_control()
     best = rl.solve_average_reward(mdp)
     assert best.gain == pytest.approx(2.747642, abs=1e-6)
     assert (best.action((1, 8)), best.action((1, 1))) == ("accept", "reject")
@@ -71,13 +70,13 @@ def test_access_control():
 
 @solvers
 def test_four_by_three(solver):
-    best = solved(solver, textbook.four_by_three(), 1)
+    best = solved(solver, rl.envs.four_by_three(), 1)
     assert_allclose([best.value((2, column)) for column in range(4)], [0.705, 0.655, 0.611, 0.388], atol=5e-4)
 
 
 @solvers
 def test_forest(solver):
-    assert_allclose(solved(solver, textbook.forest(), 0.9).values, [26.244, 29.484, 33.484], atol=1e-6)
+    assert_allclose(solved(solver, rl.envs.forest(), 0.9).values, [26.244, 29.484, 33.484], atol=1e-6)
 
 
 @solvers

@@ -13,7 +13,6 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import scipy.sparse as sp
-import textbook
 from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -111,7 +110,7 @@ def test_extreme_numbers_that_do_not_matter(solver):
 def test_high_discounts():
     shop = MDP.from_arrays(*problems["inventory"](100, 30))
     assert rl.solve(shop, 0.9999, tol=2e-6).converged
-    assert rl.solve(textbook.small_grid(), 1 - 1e-15).values.min() == pytest.approx(-3)
+    assert rl.solve(rl.envs.small_grid(), 1 - 1e-15).values.min() == pytest.approx(-3)
     with pytest.warns(rl.ConvergenceWarning, match="float64"):
         assert not rl.solve(shop, 1 - 1e-12).converged
     with pytest.raises(ValueError, match="too large for float64"):
@@ -190,7 +189,7 @@ def test_stationary_distribution_whose_first_state_is_all_but_never_seen():
 )
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
-        call(textbook.forest())
+        call(rl.envs.forest())
 
 
 def large_solution(_=None):
