@@ -11,17 +11,32 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from ._core.reading import Reader
 from ._jit import Ints, Struct, Vector, Vector32, as_index, compiled, inlined
 
 MOST_COMPONENTS = 2**24
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
-class BadValue(ValueError):
+class _Formatted(Exception):
     """An error whose message holds numbers. Compiled code would be slow to compile if it formatted them itself."""
 
     def __init__(self, message: str, *numbers: float) -> None:
         super().__init__(message.format(*numbers) if numbers else message)
+
+
+class BadValue(_Formatted, ValueError):
+    pass
+
+
+class BadCategory(_Formatted, IndexError, ValueError):
+    pass
+
+
+def _layout(space: Any) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _layout(part) for key, part in space.items()}
+    return [_layout(part) for part in space] if isinstance(space, spaces.Tuple) else tuple(space.shape)
 
 
 def leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
@@ -36,8 +51,6 @@ def leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, 
             f"the observation space {space} is not supported: use Box, Discrete, MultiDiscrete, MultiBinary, "
             "or a Tuple or Dict of them"
         )
-
-
 
 
 class Encoding(Struct):
@@ -63,14 +76,15 @@ class Encoding(Struct):
             elif not isinstance(leaf, spaces.Box):
                 counts[part] = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec.ravel()
                 firsts[part] = leaf.start.ravel()
-        n_states = math.prod(counts.tolist()) if np.log2(np.maximum(counts, 1)).sum() < 62 else 0
-        n_inputs = min(sum(np.maximum(counts, 1).tolist()), 2**62)
+        categories = counts[counts > 0].tolist()
+        n_states = math.prod(categories) if len(categories) == size and sum(map(math.log2, categories)) < 62 else 0
+        n_inputs = min(size - len(categories) + sum(categories), 2**62)
+        self.reader = Reader(_layout(space))  # the quick way for one observation in its usual form
         super().__init__(counts=counts, firsts=firsts, n_states=n_states, n_inputs=n_inputs, all_real=not counts.any())
 
     @property
-    def all_single(self) -> bool:
-        """Whether every component is a float32."""
-        return all(leaf.dtype == np.float32 for _, leaf in self._leaves)
+    def dtypes(self) -> set[Any]:
+        return {leaf.dtype for _, leaf in self._leaves}
 
     def matches(self, other: "Encoding") -> bool:
         """Whether what was learned on one space can act on the other. The bounds of a Box may differ."""
@@ -83,6 +97,8 @@ class Encoding(Struct):
 
         A batch has a leading axis in each simple part, as vector environments give it, or is a list of observations.
         """
+        if self.reader.read(obs, row := np.empty((1, len(self.counts)))):
+            return row, False
         if self._leaves[0][0] and isinstance(obs, list) and obs and all(self._is_whole(item) for item in obs):
             return np.concatenate([self.rows(item)[0] for item in obs]), True
         parts = [self._part(obs, path) for path, _ in self._leaves]
@@ -94,17 +110,20 @@ class Encoding(Struct):
             rows[:, columns] = part.reshape(len(rows), columns.stop - columns.start)
         return rows, bool(batch)
 
-    def observations(self, rows: Any) -> Any:
-        """Standardised rows as a batch in the space's own form and dtypes."""
-        values = rows + self.firsts
-        parts = iter(values[:, columns] for columns in self._slices)
+    def observations(self, values: Any) -> Any:
+        """One row, or a batch of rows, in the space's own form and dtypes. Where it can, it shares their memory.
+
+        Categories must be the space's own values, and not counted from 0.
+        """
+        parts = iter(self._slices)
 
         def build(space: Any) -> Any:
             if isinstance(space, spaces.Dict):
                 return {key: build(part) for key, part in space.items()}
             if isinstance(space, spaces.Tuple):
                 return tuple(build(part) for part in space)
-            return next(parts).astype(space.dtype).reshape(-1, *space.shape)
+            part = np.ascontiguousarray(values[..., next(parts)], space.dtype).reshape(values.shape[:-1] + space.shape)
+            return int(part) if values.ndim == 1 and isinstance(space, spaces.Discrete) else part
 
         return build(self.space)
 
@@ -130,6 +149,13 @@ class Encoding(Struct):
 
 
 @compiled
+def _refuse_category(encoding: Encoding, obs: Vector, i: int) -> None:
+    first, last = encoding.firsts[i], encoding.firsts[i] + encoding.counts[i] - 1
+    message = "an observation is not one of the values of its discrete space: [{}] is {:.15g}, not one of {} to {}"
+    raise BadCategory(message, i, obs[i] + first, first, last)
+
+
+@compiled
 def standardise(encoding: Encoding, obs: Vector) -> int:
     """Check a row, count its categories from 0 in place, and return its state index (0 if the space has none)."""
     index = 0
@@ -139,7 +165,7 @@ def standardise(encoding: Encoding, obs: Vector) -> int:
         if encoding.counts[i]:
             obs[i] -= encoding.firsts[i]
             if not (0 <= obs[i] < encoding.counts[i] and obs[i] == int(obs[i])):
-                raise IndexError("an observation is not one of the values of its discrete space")
+                _refuse_category(encoding, obs, i)
             index = index * encoding.counts[i] + int(obs[i])
     return index if encoding.n_states else 0
 

@@ -51,7 +51,7 @@ def jit(function: Any, check_bounds: bool) -> Any:
         own = {key: value for key, value in getattr(original, "targetoptions", {}).items() if key != "nopython"}
         return numba.njit(copy, locals=getattr(original, "locals", {}), **own | options)
 
-    if is_cacheable(function):  # our own: its helpers are `inlined`
+    if not is_jitted(function) and is_cacheable(function):  # our own: its helpers are `inlined`
         return numba.njit(function, forceinline=True, boundscheck=check_bounds, error_model="numpy")
     return _copy(function, {}, wrap, lambda value: value)
 

@@ -11,8 +11,11 @@ from .grid_problems import four_by_three as four_by_three
 from .grid_problems import gridworld as gridworld
 from .grid_problems import small_grid as small_grid
 from .grid_problems import windy_grid as windy_grid
+from .gymnasium_env import to_gymnasium as to_gymnasium
 from .mazes import maze as maze
 from .registry import make as make
+from .rollouts import Rollout as Rollout
+from .rollouts import rollout as rollout
 from .simulated_problems import maximization_bias as maximization_bias
 from .simulated_problems import mountain_car as mountain_car
 from .simulator import Simulator as Simulator
@@ -22,3 +25,4 @@ from .small_problems import blind_features as blind_features
 from .small_problems import discount_trap as discount_trap
 from .small_problems import random_walk as random_walk
 from .small_problems import short_corridor as short_corridor
+from .vector_env import make_vec as make_vec

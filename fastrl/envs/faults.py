@@ -23,16 +23,6 @@ def check_finite(obs: Vector, step: int) -> None:
         _refuse_observation(obs, step)
 
 
-@inlined
-def clip_control(control: Vector, low: Vector, high: Vector, single: bool, clipped: Vector) -> None:
-    """Write a continuous action as the environment gets it: within bounds, and if `single` rounded to float32."""
-    for i in range(len(clipped)):
-        if np.isnan(control[i]):
-            raise ValueError("an action holds a NaN")
-        value = min(max(control[i], low[i]), high[i])
-        clipped[i] = np.float32(value) if single else value
-
-
 @compiled
 def _refuse_reward(reward: float, step: int) -> None:
     raise BadValue("the reward at step {} of an episode is {}; it must not be NaN or infinite", step, reward)

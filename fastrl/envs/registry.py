@@ -108,6 +108,17 @@ def resolve(given: Any) -> Any:
     return env
 
 
+def open_env(env: Any, seed: int) -> Env:
+    """A run of an MDP, a `Simulator` or a Gymnasium instance."""
+    if isinstance(env, Simulator):
+        return env.open(seed)
+    if isinstance(env, gymnasium.Env):
+        return PythonEnv(env, seed)
+    from .finite import FiniteEnv
+
+    return FiniteEnv(env, seed)
+
+
 class Source:
     """An `env` argument, which can be opened for training and again for evaluation."""
 
@@ -118,10 +129,4 @@ class Source:
     def open(self, seed: int, *, fresh: bool = False) -> Env:
         """With `fresh`, a Gymnasium environment is a new instance, unless an instance is all that was given."""
         env = resolve(self.recipe) if fresh and isinstance(self.env, gymnasium.Env) else self.env
-        if isinstance(env, Simulator):
-            return env.open(seed)
-        if isinstance(env, gymnasium.Env):
-            return PythonEnv(env, seed)
-        from .finite import FiniteEnv
-
-        return FiniteEnv(env, seed)
+        return open_env(env, seed)

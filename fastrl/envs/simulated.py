@@ -14,7 +14,8 @@ from .._jit import Handle, Index, Matrix, PythonCall, Vector, call_python, compi
 from .._jit.cache import is_cacheable
 from .._jit.params import params_at
 from .._jit.user_code import EntryPoint, jit, result_type, shaped
-from .faults import check_finite, check_reward, clip_control
+from .controls import Bounds, clip
+from .faults import check_finite, check_reward
 from .interface import NO_LIMIT, Env, accept_observation
 
 if TYPE_CHECKING:
@@ -36,7 +37,6 @@ class Form(NamedTuple):
     first_action: int
     n_controls: int
     control_shape: tuple[int, ...]
-    single_control: bool
     check_bounds: bool
 
 
@@ -45,25 +45,20 @@ class SimulatedEnv(Env):
     row: Index  # the one that `start` and `move` work on
     rng: np.random.Generator
     params: Handle
-    low: Vector
-    high: Vector
-    clipped: Vector
+    bounds: Bounds
 
-    unsaved: ClassVar[tuple[str, ...]] = ("params", "low", "high", "clipped")
+    unsaved: ClassVar[tuple[str, ...]] = ("params", "bounds")
 
     def __init__(self, simulator: "Simulator", seed: Any) -> None:
-        space = simulator.action_space
         super().__init__(
             simulator._encoding,
-            space,
+            simulator.action_space,
             max_steps=simulator.max_steps or NO_LIMIT,
             masked="allowed" in simulator._program.functions,
             states=np.zeros((1, simulator.state_size)),
             rng=np.random.default_rng(seed),
+            bounds=Bounds(simulator.action_space),
         )
-        if len(self.control):
-            low, high = (bound.astype(float).ravel() for bound in (space.low, space.high))
-            self.rebind(low=low, high=high, clipped=np.zeros(len(low)))
         self.simulator = simulator
         self._attach()
 
@@ -90,7 +85,7 @@ def _join(form: Form, functions: dict[str, Any], params_of: Any) -> tuple[Any, A
     observe, allowed = functions.get("observe", _nothing), functions.get("allowed", _nothing)
     observes, masked = "observe" in functions, "allowed" in functions
     state_size, obs_size, obs_shape, real_obs, single_obs, n_actions, first_action = form[:7]
-    n_controls, control_shape, single_control = form[7:10]
+    n_controls, control_shape = form[7:9]
     continuous, plain = n_controls > 0, real_obs and not masked
 
     @inlined
@@ -122,8 +117,8 @@ def _join(form: Form, functions: dict[str, Any], params_of: Any) -> tuple[Any, A
     def move(env: SimulatedEnv, action: int) -> tuple[float, bool, bool]:
         state = shaped(env.states, env.row * state_size, (state_size,))
         if continuous:
-            clip_control(env.control, env.low, env.high, single_control, shaped(env.clipped, 0, (n_controls,)))
-            result = step(state, shaped(env.clipped, 0, control_shape), params_of(env), env.rng)
+            clipped = clip(env.bounds, shaped(env.control, 0, (n_controls,)))
+            result = step(state, shaped(clipped, 0, control_shape), params_of(env), env.rng)
         else:
             result = step(state, action + first_action, params_of(env), env.rng)
         reward, terminated, truncated = np.float64(result[0]), result[1] != 0, len(result) == 3 and result[-1] != 0

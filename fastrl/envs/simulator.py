@@ -143,11 +143,10 @@ def _form_of(state_size: int, encoding: Encoding, action_space: Any, check_bound
         obs_size=obs_size,
         obs_shape=encoding.space.shape or (obs_size,),
         real_obs=encoding.all_real,
-        single_obs=encoding.all_single,
+        single_obs=encoding.dtypes == {np.dtype(np.float32)},
         n_actions=n_actions,
         first_action=int(getattr(action_space, "start", 0)),
         n_controls=n_controls,
         control_shape=action_space.shape or (1,),
-        single_control=bool(action_space.dtype == np.float32),
         check_bounds=check_bounds,
     )

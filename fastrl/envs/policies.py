@@ -1,0 +1,258 @@
+"""Whatever a user passes as `policy`, as a `Policy` that a loop can follow."""
+
+import inspect
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numba import types
+from numba.extending import is_jitted
+
+from .._jit import (
+    Ints,
+    Matrix,
+    PythonCall,
+    Random,
+    Vector,
+    as_index,
+    below,
+    call_python,
+    compiled,
+    inlined,
+    select,
+    uniform,
+)
+from .._jit.user_code import EntryPoint, jit, refuse_global_generators, result_type, shaped
+from .interface import Env, Policy, Senses
+from .sights import Sights, put
+
+SUM_TOLERANCE = 1e-6
+
+
+def as_policy(policy: Any, model: Any, env: Env, seed: int, sample: bool | None = None) -> Policy:
+    """`env` is the opened form of `model`. `sample` is for an agent."""
+    if hasattr(policy, "make_policy"):  # an agent, whose class is in a higher layer
+        policy._check_same_spaces(env)
+        return policy.make_policy(policy.stochastic if sample is None else sample)
+    if sample is not None:
+        raise TypeError("sample applies only where the policy is an agent")
+    if policy is None:
+        return RandomControls(env.action_space, seed) if len(env.control) else Policy(choose=_choose_any)
+    if is_jitted(policy):
+        return CompiledFunction(policy, env, seed)
+    if callable(policy):
+        return PythonFunction(policy, env, seed)
+    if isinstance(policy, Mapping) and hasattr(model, "policy"):
+        policy = model.policy(policy)
+    return Table(getattr(policy, "policy", policy), env, getattr(model, "terminal", None))
+
+
+@inlined
+def any_action(senses: Senses, rng: Random) -> int:
+    """One of the allowed actions, each as likely as the others."""
+    if not senses.masked:
+        return below(rng, senses.n_actions)
+    n_allowed = 0
+    for action in range(senses.n_actions):
+        n_allowed += senses.allowed[action]
+    skip, action = below(rng, n_allowed), 0
+    while skip or not senses.allowed[action]:
+        skip -= senses.allowed[action]
+        action += 1
+    return action
+
+
+@inlined
+def draw_action(probs: Any, rng: Random) -> int:
+    """An action drawn from `probs`. Rounding never lands on one of probability 0."""
+    rest, chosen = uniform(rng), 0
+    for action in range(len(probs)):
+        chosen = select((rest >= 0) & (probs[action] > 0), action, chosen)
+        rest -= probs[action]
+    return as_index(chosen)
+
+
+@compiled
+def _choose_any(policy: Policy, senses: Senses, rng: Random) -> int:
+    return any_action(senses, rng)
+
+
+class RandomControls(Policy):
+    """As `Box.sample` draws: uniform between two bounds, exponential from one, and normal with none."""
+
+    low: Vector
+    high: Vector
+    rng: np.random.Generator
+
+    def __init__(self, space: Any, seed: int) -> None:
+        low, high = space.low.astype(float).ravel(), space.high.astype(float).ravel()
+        super().__init__(choose=_choose_controls, low=low, high=high, rng=np.random.default_rng(seed))
+
+
+@compiled
+def _choose_controls(policy: RandomControls, senses: Senses, rng: Random) -> int:
+    for i in range(len(senses.control)):
+        low, high = policy.low[i], policy.high[i]
+        if low > -np.inf and high < np.inf:
+            share = uniform(rng)
+            senses.control[i] = (1 - share) * low + share * high
+        elif low > -np.inf or high < np.inf:
+            gap = -np.log1p(-uniform(rng))
+            senses.control[i] = low + gap if low > -np.inf else high - gap
+        else:
+            senses.control[i] = policy.rng.standard_normal()
+    return 0
+
+
+class Table(Policy):
+    """An action index, or the probabilities of the actions, for each state. Rows of terminal states are ignored."""
+
+    actions: Ints
+    probs: Matrix
+
+    def __init__(self, policy: Any, env: Env, terminal: Any) -> None:
+        table, n_states, n_actions = np.asarray(policy), env.encoding.n_states, env.n_actions
+        if table.dtype.kind not in "biuf" or table.ndim == 0:
+            raise TypeError(f"policy must be None, a table, a solution, an agent or a function, not {policy!r}")
+        if not n_states or len(env.control):
+            raise TypeError("a table can be a policy only where observations and actions are discrete: use a function")
+        if table.shape == (n_states,):
+            fine, rule = (table >= 0) & (table < n_actions) & (table == table // 1), f"an index below {n_actions}"
+        elif table.shape == (n_states, n_actions):
+            fine = (table >= 0).all(axis=1) & (abs(table.sum(axis=1, dtype=float) - 1) <= SUM_TOLERANCE)
+            rule = "probabilities that sum to 1"
+        else:
+            raise ValueError(
+                f"policy must be ({n_states},) action indices or {(n_states, n_actions)} probabilities, "
+                f"not of shape {table.shape}"
+            )
+        if len(wrong := np.flatnonzero(~fine if terminal is None else ~fine & ~terminal)):
+            raise ValueError(f"the policy must give {rule} in state {wrong[0]}, not {table[wrong[0]]}")
+        if table.ndim == 1:
+            super().__init__(choose=_look_up, actions=np.where(fine, table, 0).astype(np.int64))
+        else:
+            super().__init__(choose=_draw_from_table, probs=np.array(table, float, order="C"))
+
+
+@compiled
+def _look_up(policy: Table, senses: Senses, rng: Random) -> int:
+    return policy.actions[senses.state]
+
+
+@compiled
+def _draw_from_table(policy: Table, senses: Senses, rng: Random) -> int:
+    return draw_action(policy.probs[senses.state], rng)
+
+
+def _wants_rng(function: Any) -> bool:
+    """Whether a policy is `policy(obs, rng)` and not `policy(obs)`."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # a built-in, such as a dict's __getitem__
+        return False
+    required = [
+        p for p in parameters if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+    ]
+    return len(required) == 2
+
+
+class PythonFunction(Policy):
+    sights: Sights
+    ask: PythonCall
+    action: int
+
+    def __init__(self, function: Any, env: Env, seed: int) -> None:
+        super().__init__(choose=_ask_python, sights=Sights(env, 1, False))
+        observation, space = self.sights.copier(0), env.action_space
+        extra = (np.random.default_rng(seed),) if _wants_rng(function) else ()
+        first, continuous = int(getattr(space, "start", 0)), len(env.control) > 0
+
+        def ask() -> None:
+            action = function(observation(), *extra)
+            if continuous:
+                env.control[:] = read_control(action, space)
+            else:
+                self.action = read_action(action, space) - first
+
+        self.ask = ask
+
+
+@compiled
+def _ask_python(policy: PythonFunction, senses: Senses, rng: Random) -> int:
+    put(policy.sights, 0, senses)
+    call_python(policy.ask)
+    return policy.action
+
+
+def read_action(action: Any, space: Any) -> int:
+    """A discrete action as users give it: an int, a bool, a whole float, or an array that holds one of them."""
+    if type(action) is not int:
+        array = np.asarray(action)
+        if array.size != 1 or array.dtype.kind not in "biuf":
+            raise TypeError(f"an action of {space} must be one whole number, not {action!r}")
+        action = array.item()
+    if action not in range(space.start, space.start + space.n):
+        raise BadAction(f"{action!r} is not an action of {space}")
+    return int(action)
+
+
+def read_control(action: Any, space: Any) -> Any:
+    """A continuous action as a flat array."""
+    array = np.asarray(action)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"an action of {space} must hold numbers, not {action!r}")
+    if array.shape != space.shape and (array.size != space.low.size or array.ndim > 1):
+        raise ValueError(f"an action of {space} has shape {space.shape}, not {array.shape}")
+    return array.ravel()
+
+
+class BadAction(IndexError, ValueError):
+    pass
+
+
+class CompiledFunction(Policy):
+    obs: Vector  # a copy in the space's own values, which the function may change
+    rng: np.random.Generator
+
+    def __init__(self, function: Any, env: Env, seed: int) -> None:
+        space, actions = env.encoding.space, env.action_space
+        obs_shape = None if isinstance(space, spaces.Discrete) else space.shape or (len(env.obs),)
+        form = (len(env.obs), obs_shape, len(env.control), int(getattr(actions, "start", 0)))
+        known = _COMPILED.setdefault(function, {})
+        choose = known.get(form) or known.setdefault(form, _compile_policy(function, *form))
+        super().__init__(choose=choose, obs=np.zeros(len(env.obs)), rng=np.random.default_rng(seed))
+
+
+_COMPILED: weakref.WeakKeyDictionary[Any, dict[Any, EntryPoint]] = weakref.WeakKeyDictionary()
+
+
+def _compile_policy(original: Any, size: int, obs_shape: Any, n_controls: int, first_action: int) -> EntryPoint:
+    refuse_global_generators(original.py_func)
+    function, wants_rng = jit(original, check_bounds=True), _wants_rng(original.py_func)
+    is_number, shape, continuous = obs_shape is None, obs_shape or (1,), n_controls > 0
+    obs_type = types.int64 if is_number else types.Array(types.float64, len(shape), "C")
+    result = result_type(function, (obs_type, types.npy_rng)[: 1 + wants_rng])
+    is_scalar = isinstance(result, types.Number | types.Boolean)
+    is_array = isinstance(result, types.Array)
+    if not (is_scalar or (continuous and (is_array or isinstance(result, types.UniTuple | types.List)))):
+        raise TypeError(f"a policy must return an action, but {original.__name__} returns {result}")
+
+    def choose(policy: CompiledFunction, senses: Senses, rng: Random) -> int:
+        for i in range(size):
+            policy.obs[i] = senses.obs[i] + senses.encoding.firsts[i]
+        obs = int(policy.obs[0]) if is_number else shaped(policy.obs, 0, shape)
+        action = function(obs, policy.rng) if wants_rng else function(obs)
+        if not continuous:
+            if action != int(action):
+                raise ValueError("the policy chose an action that is not a whole number")
+            return int(action) - first_action
+        controls = (action,) if is_scalar else action.ravel() if is_array else action
+        if len(controls) != n_controls:
+            raise ValueError("the policy's action does not have the size of the action space")
+        for i in range(n_controls):
+            senses.control[i] = controls[i]
+        return 0
+
+    return EntryPoint(choose)
