@@ -67,3 +67,12 @@ def choice(name: str, value: Option, options: Collection[Option]) -> Option:
     if value not in list(options):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
     return value
+
+
+def generator(seed: Any) -> np.random.Generator:
+    """`np.random.default_rng(seed)`, whose own errors do not say which argument they are about."""
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError) as error:
+        message = f"seed must be None, a whole number from 0 up, a list of them or a NumPy generator, not {seed!r}"
+        raise type(error)(message) from None

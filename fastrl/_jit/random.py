@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _checks
 from .functions import inlined
 from .intrinsics import as_index
 from .structs import Struct
@@ -19,7 +20,7 @@ class Random(Struct):
 
 def draw_seeds(seed: Any, count: int) -> list[int]:
     """Independent seeds from anything that `np.random.default_rng` takes."""
-    return [bits >> 1 for bits in np.random.default_rng(seed).bit_generator.random_raw(count).tolist()]
+    return [bits >> 1 for bits in _checks.generator(seed).bit_generator.random_raw(count).tolist()]
 
 
 @inlined
