@@ -11,8 +11,9 @@ from .. import _checks
 from ..mdp import MDP
 from ..mdp.storage import Floats, real_array
 from .arguments import model_of
-from .average import evaluate_average_reward
-from .evaluation import evaluate_policy, stationary_distribution, visitation
+from .chains import RecurrentClasses, never_ends
+from .evaluation import chain_of, evaluate_policy, reached_classes, visitation, visits_from
+from .results import q_table
 
 
 @dataclass(eq=False)
@@ -79,16 +80,8 @@ def policy_gradient(
         policy = np.exp((preferences - preferences.max(axis=1, keepdims=True)) / temperature)
     policy /= policy.sum(axis=1, keepdims=True)
 
-    evaluation: Any
-    if gamma is None:
-        visits = stationary_distribution(mdp, policy)
-        _refuse_endings(mdp, visits)
-        evaluation = evaluate_average_reward(mdp, policy)
-        value = evaluation.gain
-    else:
-        evaluation, visits = evaluate_policy(mdp, policy, gamma), visitation(mdp, policy, gamma)
-        value = float(mdp.start_probs @ evaluation.values)
-    q = np.where(allowed, evaluation.q, 0)
+    value, q, visits = _long_run(mdp, policy) if gamma is None else _from_the_start(mdp, policy, gamma)
+    q = np.where(allowed, q, 0)
     # In each state, the sum over actions of q * (the gradient of the probability with respect to the preferences).
     slopes = policy * (q - np.einsum("sa,sa->s", policy, q)[:, None]) / temperature
 
@@ -105,11 +98,41 @@ def policy_gradient(
     return PolicyGradient(value, weighted_by(visits), policy.copy(), practical)
 
 
-def _refuse_endings(mdp: MDP, shares: Floats) -> None:
-    """Once an episode has ended every policy earns 0 a step, and there is no slope to follow."""
-    model = mdp._model
-    owner = np.searchsorted(model.pair_start, np.flatnonzero(model.ends), side="right") - 1
-    for state in owner[shares[owner] > 0][:1]:
+def _from_the_start(mdp: MDP, policy: Floats, gamma: float) -> tuple[float, Floats, Floats]:
+    """The expected return, the action values, and the discounted visits to each state."""
+    evaluation = evaluate_policy(mdp, policy, gamma)
+    value, q = float(mdp.start_probs @ evaluation.values), evaluation.q
+    if gamma == 1 and never_ends(*(chain := chain_of(mdp, policy)[1:])).any():
+        classes = RecurrentClasses(*chain)
+        resting = reached_classes(classes, mdp.start_probs)
+        if not q[resting].any(where=mdp.mask[resting]):  # no choice matters there, so it is as good as an end
+            return value, q, visits_from(classes.stopped_at(classes.states), mdp.start_probs)
+    return value, q, visitation(mdp, policy, gamma)
+
+
+def _long_run(mdp: MDP, policy: Floats) -> tuple[float, Floats, Floats]:
+    """The reward per step, the action values up to a constant, and the share of steps taken from each state."""
+    from scipy.sparse.csgraph import dijkstra
+
+    _, model, pairs = chain_of(mdp, policy)
+    classes = RecurrentClasses(model, pairs)
+    starts = np.flatnonzero(mdp.start_probs)
+    reached = np.isfinite(dijkstra(classes.matrix, indices=starts, unweighted=True, min_only=True))
+    for state in np.flatnonzero(reached & model.ends)[:1]:
         raise ValueError(
             f"gamma=None is for tasks that never end, but an episode can end from state {mdp.states[state]!r}"
         )
+    shares, anchors, system = classes.stationary()
+    if len(homes := anchors[reached[anchors]]) > 1:
+        raise ValueError(
+            f"gamma=None needs one long run, but the policy can stay for ever around state {mdp.states[homes[0]]!r} "
+            f"or around state {mdp.states[homes[1]]!r}: the model is multichain"
+        )
+    shares *= reached
+    gain = float(shares @ model.reward)
+    excess = model.reward - gain
+    excess[anchors] = 0
+    bias = system.solve(excess)
+    if not system.converged or not np.isfinite(bias).all():
+        raise ValueError("the policy mixes too slowly, or its rewards are too large, for float64 to find its bias")
+    return gain, q_table(mdp, bias, 1.0), shares
