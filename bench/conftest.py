@@ -13,10 +13,11 @@ def race(benchmark, request):
     """Time `ours` and each of `baselines` (a dict of name: function) in turns, so that noise falls on all alike.
 
     `per` is the number of steps or calls in one run of a function, and `target` the ratio to the fastest baseline
-    that fastrl aims for. Every function runs once first, untimed, which leaves compilation out.
+    that fastrl aims for. `limit` is a target in seconds for each of those, counted from the baseline's time with
+    `beyond_baseline`. With `warm_up` every function runs once first, untimed, which leaves compilation out.
     """
 
-    def run(ours, baselines=None, *, target=None, per=1, rounds=7):
+    def run(ours, baselines=None, *, target=None, limit=None, beyond_baseline=False, per=1, rounds=7, warm_up=True):
         baselines = baselines or {}
         seconds = {name: [] for name in baselines}
 
@@ -26,11 +27,12 @@ def race(benchmark, request):
                 baseline()
                 seconds[name].append(time.perf_counter() - began)
 
-        for contender in (ours, *baselines.values()):
+        for contender in (ours, *baselines.values()) if warm_up else ():
             contender()
         benchmark.pedantic(ours, setup=time_baselines, rounds=rounds)
         row = {"ours": benchmark.stats["median"] / per, "target": target}
         row["baselines"] = {name: statistics.median(times) / per for name, times in seconds.items()}
+        row["limit"] = limit + min(row["baselines"].values()) if beyond_baseline else limit
         benchmark.extra_info.update(row)
         ROWS.append((request.node.name.removeprefix("test_"), row))
 
@@ -46,6 +48,8 @@ def pytest_terminal_summary(terminalreporter):
     terminalreporter.section("fastrl against the fastest baseline (medians)")
     for name, row in ROWS:
         line = f"{name:<58}{duration(row['ours']):>9}"
+        if row["limit"]:
+            line += f"  limit {duration(row['limit'])} {'met' if row['ours'] <= row['limit'] else 'MISSED'}"
         if row["baselines"]:
             ratio = min(row["baselines"].values()) / row["ours"]
             line += f"{ratio:8.2f}x"

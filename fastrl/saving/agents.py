@@ -35,7 +35,7 @@ def _keep(agent: Any, *, acting_only: bool, masks: bool, same_env: bool = True) 
         if struct is run and acting_only and name not in ("env", "steps"):
             wanted = name not in ("record", "episodes") if for_acting is None else name in for_acting
             return wanted or isinstance(getattr(run, name), Schedule)
-        return True
+        return not (acting_only and name == "grads")
 
     return keep
 

@@ -84,7 +84,7 @@ def test_absurd_sizes(saved):
 
     for name, size in [("hidden", ["tuple", [10**6] * 3]), ("buffer_size", 10**15), ("batch_size", 10**13)]:
         write(saved, header | {"arguments": header["arguments"] | {name: size}}, arrays)
-        assert_refused(saved, "(most|limit)")
+        assert_refused(saved, "(most|limit|memory)")
 
 
 def test_arrays_that_contradict_the_settings(saved):

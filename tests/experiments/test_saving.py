@@ -75,7 +75,7 @@ def test_a_file_for_acting_is_little_more_than_the_weights(path):
     agent = rl.DQN("CartPole-v1", seed=0)
     agent.learn(1500)
     agent.save(path, acting_only=True)
-    assert path.stat().st_size < 2 * agent.network.params.nbytes
+    assert path.stat().st_size < 1.5 * agent.network.params.nbytes
 
 
 def drift_reset(state, params, rng):
@@ -119,7 +119,7 @@ def test_a_python_environment_is_rebuilt_and_its_episode_truncated(family, path)
 
 
 def test_options_and_changed_parameters_of_a_twin_are_rebuilt(path):
-    agent = small_ppo(rl.make("Pendulum-v1", g=3.0, max_episode_steps=25).with_params(max_speed=1.0), seed=0)
+    agent = small_ppo(rl.make("Pendulum-v1", g=3.0, max_episode_steps=25).with_params(mass=0.5), seed=0)
     agent.learn(100)
     agent.save(path)
     np.testing.assert_equal(*(twin.evaluate(2, seed=0).rows for twin in (agent, rl.load(path))))
