@@ -9,7 +9,8 @@ from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t, int64_t
 
 from fastrl._core.model cimport Arrays, Model, successor
-from simd cimport choose_simd, dot, prefetch
+from machine cimport prefetch
+from simd cimport choose_simd, dot
 
 cnp.import_array()
 choose_simd()
@@ -25,7 +26,7 @@ cdef int64_t n_states(const void* model) noexcept nogil:
 cdef void bellman_sweep(
     const void* model, const double* values, double gamma, double* new_values, int64_t* policy
 ) noexcept nogil:
-    cdef Sweep sweep = Sweep((<const Arrays*>model)[0], values, gamma, new_values, policy, NULL, 0, NO_SLOTS)
+    cdef Sweep sweep = Sweep((<const Arrays*>model)[0], values, gamma, new_values, policy, NULL, 0, NO_SLOTS, 1)
     backup_states(&sweep, 0, n_states(model), NULL)
 
 
@@ -40,8 +41,10 @@ cdef inline int64_t* integers(array) noexcept:
 # The functions below trust their arrays to be contiguous, of 64-bit items, with one entry for each state.
 
 def backup(Model model, values, double gamma, new_values, actions):
-    cdef Sweep sweep = Sweep(model.c, doubles(values), gamma, doubles(new_values), integers(actions), NULL, 0, NO_SLOTS)
-    run(backup_states, &sweep, model.sweep_cost)
+    cdef Sweep sweep = Sweep(
+        model.c, doubles(values), gamma, doubles(new_values), integers(actions), NULL, 0, NO_SLOTS, 1
+    )
+    run(backup_states, sweep, model.sweep_cost)
 
 
 def q_values(Model model, values, double gamma):
@@ -94,6 +97,7 @@ def inner(x, y):
 
 
 cdef int64_t SMALL_BYTES = 32 << 20
+cdef int64_t WORK_BETWEEN_SIGNALS = 50_000_000  # entries
 
 
 cdef class Sweeper:
@@ -102,15 +106,15 @@ cdef class Sweeper:
     After a sweep, `previous` holds the values that it started from. Over the live states, the change ranges from `low`
     to `high`, `size` is the largest magnitude of an old or new value, and `switched` counts the changes of pair.
 
-    Long rows, and rows among many, are worth skipping. A pair's Q-value cannot have grown by more than gamma times the largest growth of a
-    value since it was last computed. `rise` sums that growth, so ceilings[pair] + rise is an upper bound.
+    Long rows, and rows among many, are worth skipping. A pair's Q-value cannot have grown by more than gamma times the
+    largest growth of a value since it was last computed. `rise` sums that growth, so ceilings[pair] + rise bounds it.
     """
 
     cdef readonly Model model
     cdef readonly double gamma, low, high, size
     cdef readonly int64_t switched
     cdef readonly object values, previous, pairs
-    cdef object ceilings, values_at_ceilings, slot_arrays
+    cdef object ceilings, values_at_ceilings, slot_arrays, slot_order
     cdef Slots slots
     cdef double rise
 
@@ -127,22 +131,24 @@ cdef class Sweeper:
         if pairs is not None:
             self.pairs[:] = pairs
 
-    cdef sweep(self, Kernel kernel, int64_t cost):
-        self.previous, self.values = self.values, self.previous
+    cdef sweep(self, Kernel kernel, int64_t cost, int64_t rounds=1):
         cdef double* ceilings = NULL
         if self.ceilings is not None:
             ceilings = doubles(self.ceilings)
         cdef Sweep sweep = Sweep(
             self.model.c,
-            doubles(self.previous),
-            self.gamma,
             doubles(self.values),
+            self.gamma,
+            doubles(self.previous),
             integers(self.pairs),
             ceilings,
             self.rise,
             self.slots,
+            rounds,
         )
-        self.report(run(kernel, &sweep, cost))
+        self.report(run(kernel, sweep, cost))
+        if rounds % 2:
+            self.previous, self.values = self.values, self.previous
 
     cdef void report(self, Change change) noexcept:
         self.low, self.high = (change.low, change.high) if change.low <= change.high else (0.0, 0.0)
@@ -177,26 +183,25 @@ cdef class Sweeper:
 
     def follow(self, int64_t sweeps=1):
         """Sweeps under the policy as it is."""
-        cdef bint slotted = sweeps > 1 and self.update_slots()
-        cdef int64_t s
-        for _ in range(sweeps):
+        cdef Kernel kernel = follow_states
+        cdef int64_t rounds, cost = self.model.policy_cost
+        if sweeps > 1 and self.prepare_slots(None):
+            run(fill_slots, self.in_place(), cost)
+            kernel = follow_slots
+        while sweeps:
             PyErr_CheckSignals()
-            self.sweep(follow_slots if slotted else follow_states, self.model.policy_cost)
-        if not slotted:
-            return
-        cdef const double* old = doubles(self.previous)
-        cdef const double* new = doubles(self.values)
-        cdef Change change = NO_CHANGE
-        for s in range(self.model.n_states):
-            if self.slots.pair[s] >= 0:
-                record(&change, old[s], new[s])
-        self.report(change)
+            rounds = min(sweeps, WORK_BETWEEN_SIGNALS // cost + 1)
+            self.sweep(kernel, cost, rounds)
+            sweeps -= rounds
 
-    cdef bint update_slots(self) except -1:
+    cdef Sweep in_place(self) noexcept:
+        return Sweep(self.model.c, NULL, self.gamma, doubles(self.values), integers(self.pairs), NULL, 0, self.slots, 1)
+
+    cdef bint prepare_slots(self, order) except -1:
         """Returns False, and makes none, if slots would be mostly padding or add much to a large model's memory."""
         cdef Model model = self.model
         cdef int64_t n = model.n_states, width = model.longest_row
-        if self.slot_arrays is None:
+        if self.slot_arrays is None or order is not self.slot_order:
             if model.runs or width * <double>model.n_pairs > 2.0 * model.n_entries + model.n_pairs:
                 return False
             if <double>n * (16 + 12 * width) > max(SMALL_BYTES, 2 * model.n_entries):
@@ -204,9 +209,8 @@ cdef class Sweeper:
             self.slot_arrays = np.full(n, -1), np.zeros(n), np.zeros(n * width), np.zeros(n * width, np.int32)
             pair, reward, prob, column = self.slot_arrays
             self.slots = Slots(width, integers(pair), doubles(reward), doubles(prob), <int32_t*>cnp.PyArray_DATA(column))
-        cdef Sweep sweep = Sweep(model.c, NULL, 0, NULL, integers(self.pairs), NULL, 0, self.slots)
-        run(fill_slots, &sweep, model.policy_cost)
-        return True
+            self.slot_order = order
+        return width > 0
 
     def shift(self, double amount):
         """Add to the value of every live state."""
@@ -216,31 +220,21 @@ cdef class Sweeper:
         for s in range(self.model.n_states):
             values[s] += amount if pairs[s] >= 0 else 0
 
-    def gauss_seidel(self, const int32_t[::1] order):
-        """A sweep in which each state sees the new values of those before it. It leaves `previous` alone."""
-        cdef Arrays m = self.model.c
-        cdef double* values = doubles(self.values)
-        cdef int64_t* pairs = integers(self.pairs)
-        cdef int64_t n = order.shape[0], i, s, pair, k
-        cdef double gamma = self.gamma, new, stay
-        cdef Change change = NO_CHANGE
+    def gauss_seidel(self, order, int64_t follows=0):
+        """A greedy sweep in place, over the states in `order` (int32), which leaves `previous` alone.
+
+        Where they are cheap, so many sweeps follow it under its policy. Returns how many did.
+        """
+        if follows and not self.prepare_slots(order):
+            follows = 0
+        cdef Sweep sweep = self.in_place()
+        if not follows:
+            sweep.slots = NO_SLOTS
+        cdef const int32_t* states = <int32_t*>cnp.PyArray_DATA(order)
+        cdef Change change
         with nogil:
-            for i in range(n):
-                if i + 24 < n:  # each address is found from the one fetched before it
-                    prefetch(m.pair_start + order[i + 24])
-                    prefetch(pairs + order[i + 24])
-                    prefetch(m.row_start + m.pair_start[order[i + 16]])
-                    prefetch_state(&m, order[i + 8])
-                s = order[i]
-                if pairs[s] < 0:
-                    continue
-                new = best_pair(&m, s, values, gamma, &pair, False)
-                stay = 0
-                for k in range(m.row_start[pair], m.row_start[pair + 1]):
-                    stay += m.prob[k] * (successor(&m, pair, k) == s)
-                if 0 < gamma * stay < 1 - 1e-12:  # the limit of updating this one state again and again
-                    new = values[s] + (new - values[s]) / (1 - gamma * stay)
-                record(&change, values[s], new)
-                change.switched += pair != pairs[s]
-                values[s], pairs[s] = new, pair
+            change = improve_in_place(&sweep, states)
+            for _ in range(follows):
+                follow_in_place(&sweep, states)
         self.report(change)
+        return follows

@@ -92,6 +92,7 @@ cdef struct Sweep:
     double* ceilings  # see Sweeper
     double rise
     Slots slots
+    int64_t rounds  # sweeps to go; after each, values and new_values change places
 
 
 ctypedef void (*Kernel)(const Sweep* sweep, int64_t begin, int64_t end, Change* change) noexcept nogil
@@ -202,11 +203,19 @@ cdef void follow_states(const Sweep* sweep, int64_t begin, int64_t end, Change* 
     result[0] = change
 
 
+cdef inline void fill_slot(const Arrays* m, Slots slots, int64_t i, int64_t s, int64_t pair) noexcept nogil:
+    cdef int64_t j, k = m.row_start[pair], length = m.row_start[pair + 1] - k
+    slots.pair[i], slots.reward[i] = pair, m.reward[pair]
+    for j in range(slots.width):
+        slots.prob[i * slots.width + j] = m.prob[k + j] if j < length else 0
+        slots.column[i * slots.width + j] = m.column[k + j] if j < length else s
+
+
 cdef void fill_slots(const Sweep* sweep, int64_t begin, int64_t end, Change* unused) noexcept nogil:
     cdef Arrays m = sweep.model
     cdef Slots slots = sweep.slots
     cdef const int64_t* policy = sweep.policy
-    cdef int64_t s, j, k, length
+    cdef int64_t s
     for s in range(begin, end):
         if s + 32 < end:
             if policy[s + 32] != slots.pair[s + 32]:
@@ -214,12 +223,7 @@ cdef void fill_slots(const Sweep* sweep, int64_t begin, int64_t end, Change* unu
             if policy[s + 16] != slots.pair[s + 16]:
                 prefetch_row(&m, policy[s + 16])
         if policy[s] != slots.pair[s]:
-            slots.pair[s], slots.reward[s] = policy[s], m.reward[policy[s]]
-            k = m.row_start[policy[s]]
-            length = m.row_start[policy[s] + 1] - k
-            for j in range(slots.width):
-                slots.prob[s * slots.width + j] = m.prob[k + j] if j < length else 0
-                slots.column[s * slots.width + j] = m.column[k + j] if j < length else s
+            fill_slot(&m, slots, s, s, policy[s])
 
 
 cdef inline void follow_width(const Sweep* sweep, int64_t begin, int64_t end, int64_t width) noexcept nogil:
@@ -234,8 +238,8 @@ cdef inline void follow_width(const Sweep* sweep, int64_t begin, int64_t end, in
         )
 
 
-cdef void follow_slots(const Sweep* sweep, int64_t begin, int64_t end, Change* unused) noexcept nogil:
-    cdef int64_t width = sweep.slots.width
+cdef void follow_slots(const Sweep* sweep, int64_t begin, int64_t end, Change* result) noexcept nogil:
+    cdef int64_t s, width = sweep.slots.width
     if width == 1:  # a constant width unrolls
         follow_width(sweep, begin, end, 1)
     elif width == 2:
@@ -246,3 +250,62 @@ cdef void follow_slots(const Sweep* sweep, int64_t begin, int64_t end, Change* u
         follow_width(sweep, begin, end, 4)
     else:
         follow_width(sweep, begin, end, width)
+    cdef Change change = result[0]
+    for s in range(begin, end if sweep.rounds == 1 else begin):
+        if sweep.slots.pair[s] >= 0:
+            record(&change, sweep.values[s], sweep.new_values[s])
+    result[0] = change
+
+
+# Gauss-Seidel: each state sees the new values of those before it, so one thread does it all.
+
+cdef inline double repeats(const Arrays* m, int64_t s, int64_t pair, double gamma) noexcept nogil:
+    """How many times its first change a state's value moves, if it alone is updated again and again."""
+    cdef double stay = 0
+    cdef int64_t k
+    for k in range(m.row_start[pair], m.row_start[pair + 1]):
+        stay += m.prob[k] * (successor(m, pair, k) == s)
+    return 1 / (1 - gamma * stay) if 0 < gamma * stay < 1 - 1e-12 else 1
+
+
+cdef Change improve_in_place(const Sweep* sweep, const int32_t* order) noexcept nogil:
+    """If there are slots, it leaves the row of state order[i] in slot i, with its self-loop solved."""
+    cdef Arrays m = sweep.model
+    cdef Slots slots = sweep.slots
+    cdef double* values = sweep.new_values
+    cdef int64_t* pairs = sweep.policy
+    cdef int64_t i, s, pair, j
+    cdef double new, scale, gamma = sweep.gamma
+    cdef Change change = NO_CHANGE
+    for i in range(m.n_states):
+        if i + 24 < m.n_states:  # each address is found from the one fetched before it
+            prefetch(m.pair_start + order[i + 24])
+            prefetch(pairs + order[i + 24])
+            prefetch(m.row_start + m.pair_start[order[i + 16]])
+            prefetch_state(&m, order[i + 8])
+        s = order[i]
+        if pairs[s] < 0:
+            continue
+        new = best_pair(&m, s, values, gamma, &pair, False)
+        scale = repeats(&m, s, pair, gamma)
+        if scale != 1:
+            new = values[s] + (new - values[s]) * scale
+        record(&change, values[s], new)
+        change.switched += pair != pairs[s]
+        values[s], pairs[s] = new, pair
+        if slots.width and slots.pair[i] != pair:
+            fill_slot(&m, slots, i, s, pair)
+            if scale != 1:
+                slots.reward[i] *= scale
+                for j in range(i * slots.width, (i + 1) * slots.width):
+                    slots.prob[j] *= scale * (slots.column[j] != s)
+    return change
+
+
+cdef void follow_in_place(const Sweep* sweep, const int32_t* order) noexcept nogil:
+    cdef Sweep w = sweep[0]
+    cdef int64_t i, width = w.slots.width
+    for i in range(w.model.n_states):
+        w.new_values[order[i]] = w.slots.reward[i] + w.gamma * gather(
+            w.slots.prob + i * width, w.slots.column + i * width, width, w.new_values
+        )

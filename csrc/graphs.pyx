@@ -78,6 +78,25 @@ def head_for(Model model, const int32_t[::1] distance, usable=None):
     return pairs.base
 
 
+def absorbing(Model model):
+    """Flags the states that no action leaves for another."""
+    cdef const Arrays* m = &model.c
+    cdef uint8_t[::1] flags = np.zeros(m.n_states, np.uint8)
+    cdef int64_t s
+    for s in range(m.n_states):
+        flags[s] = never_leaves(m, s)
+    return flags.base.view(np.bool_)
+
+
+cdef inline bint never_leaves(const Arrays* m, int64_t s) noexcept:
+    cdef int64_t pair, k
+    for pair in range(m.pair_start[s], m.pair_start[s + 1]):
+        for k in range(m.row_start[pair], m.row_start[pair + 1]):
+            if successor(m, pair, k) != s and m.prob[k] > 0:
+                return False
+    return True
+
+
 def successors_first(Model model, const int64_t[::1] pairs):
     """All states in depth-first postorder under a policy: but for cycles, each comes after those it leads to."""
     cdef const Arrays* m = &model.c

@@ -6,3 +6,4 @@ cdef extern from "machine.h" nogil:
     uint64_t high_product(uint64_t a, uint64_t b)
     void acquire(int* lock)
     void release(int* lock)
+    int sched_yield()

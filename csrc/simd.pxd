@@ -37,4 +37,3 @@ cdef extern from *:
     double dot(const double* x, const double* y, int64_t n) noexcept nogil
     void subtract(double* y, double a, const double* x, int64_t n) noexcept nogil  # y -= a * x
     void choose_simd()
-    void prefetch "__builtin_prefetch"(const void* address) noexcept nogil

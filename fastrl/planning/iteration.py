@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .._core.bellman import Sweeper
-from .._core.graphs import search_back
+from .._core.graphs import absorbing, search_back
 from .._core.model import Model
 from ..mdp.policies import of_pairs
 from ..mdp.progress import Progress
-from ..mdp.storage import Floats, Ints
+from ..mdp.storage import Bools, Floats, Ints
 from .arguments import OVERFLOW
 from .bounds import change_range, cost_bound, error_range, span_bound
 from .chains import RecurrentClasses, advantages, never_ends
@@ -175,11 +176,21 @@ class Run:
             np.copyto(sweeper.values, values, where=live)
         return system
 
+    @cached_property
+    def sinks(self) -> Bools:
+        """The states in which the chain can end, or stays for good."""
+        return states_that_can_end(self.model) | absorbing(self.model)
+
     def find_order(self) -> None:
-        """Order the states by their distance from where value comes from: the endings, and the best states so far."""
+        """Order the states by their distance from where value comes from: the best states so far, or the sinks."""
         if self.order is None:
             values, live = self.sweeper.values, self.sweeper.pairs >= 0
-            sources = states_that_can_end(self.model) | (values >= values.max(where=live, initial=-np.inf))
+            best = values.max(where=live, initial=-np.inf)
+            sources = values >= best
+            if best <= 0:  # an ending is better still
+                sources |= states_that_can_end(self.model)
             order, distance = search_back(self.model, sources)
+            if len(order) < len(values) / 2 and self.sinks.any():
+                order, distance = search_back(self.model, self.sinks)
             self.depth = int(distance.max())
             self.order = np.concatenate([order, np.flatnonzero(distance < 0).astype(np.int32)])

@@ -11,6 +11,9 @@ from .bounds import change_range
 from .iteration import Run
 from .linear import MANY_STATES, LinearSystem
 
+FEW_STATES = 1500  # with fewer, to order them costs more than it saves
+FOLLOWS = 12  # sweeps under the policy after each greedy one, in Gauss-Seidel
+
 
 def value_iteration(run: Run) -> Iterator[int]:
     return modified_policy_iteration(run, evaluation_sweeps=0)
@@ -74,14 +77,33 @@ def cheap_evaluations(run: Run) -> Iterator[int]:
     """Policy iteration while a policy is a narrow band, and otherwise its modified form while the chain mixes fast."""
     sweeper, model = run.sweeper, run.model
     while True:
-        band = Band.factor(model, sweeper.pairs, run.gamma, 20 * model.policy_cost + 4 * model.sweep_cost + 1e5)
+        band = Band.factor(model, sweeper.pairs, run.gamma, narrow_band_cost(run))
         if band:
             sweeper.values[:] = band.solve(of_pairs(model.reward, sweeper.pairs))
         mixes_fast = not band and follow_policy(run)
         yield 1
+        lagging = not mixes_fast or (run.iterations > 2 and run.residual * run.steps > 1e5 * run.tol)
+        if not band and lagging and heads_for_goal(run):
+            return
         # Early policies often mix worse than the best one, so they get some patience.
         if not mixes_fast and (run.iterations > 16 or not (band or sweeper.switched > model.n_states / 100)):
             return
+
+
+def narrow_band_cost(run: Run) -> float:
+    return 20 * run.model.policy_cost + 4 * run.model.sweep_cost + 1e5
+
+
+def heads_for_goal(run: Run) -> bool:
+    """Whether the best state is at a sink, far from the others. Then value flows one way, which suits Gauss-Seidel."""
+    sweeper = run.sweeper
+    if run.model.n_states < FEW_STATES or not run.sinks.any():
+        return False
+    best = np.where(sweeper.pairs >= 0, sweeper.values, -np.inf).argmax(keepdims=True)
+    if run.gamma < 1 and not run.sinks[np.append(run.model.rows(sweeper.pairs[best])[1], best)].any():
+        return False
+    run.find_order()
+    return run.depth >= 20
 
 
 def follow_policy(run: Run) -> bool:
@@ -90,7 +112,7 @@ def follow_policy(run: Run) -> bool:
     final = max(run.tol / run.steps / 3, model.rounding * sweeper.size)
     share = sweeper.switched / model.n_states  # while many states still switch, precision would be wasted
     span, goal = run.residual, max(run.residual * min(0.1, 3 * share**2), final)
-    budget = 20 + model.sweep_cost // model.policy_cost // 3
+    budget = 12 + model.sweep_cost // model.policy_cost // 3
     sweeps = 3
     while True:
         sweeper.follow(sweeps)
@@ -108,23 +130,41 @@ def follow_policy(run: Run) -> bool:
 
 
 def quick_exact_evaluations(run: Run) -> Iterator[int]:
-    """Solve each policy's equations if that is easy. If not, run Gauss-Seidel until it has cost as much as LU."""
+    """Solve each policy's equations if that is easy. If not, try Gauss-Seidel."""
     model = run.model
-    if model.n_states > MANY_STATES:
-        run.find_order()
-    if model.n_states <= MANY_STATES or run.depth < 100:  # Krylov iteration is slow on a deep graph
-        yield from exact_evaluations(run, quick=True)
-        run.find_order()
-    if LinearSystem(model, run.sweeper.pairs, run.gamma, band_order=run.order).band:
-        return
+    if heads_for_goal(run):
+        band = Band.factor(model, run.sweeper.pairs, run.gamma, narrow_band_cost(run), run.order)
+    else:
+        if model.n_states > MANY_STATES:
+            run.find_order()
+        if model.n_states <= MANY_STATES or run.depth < 100:  # Krylov iteration is slow on a deep graph
+            yield from exact_evaluations(run, quick=True)
+            run.find_order()
+        band = LinearSystem(model, run.sweeper.pairs, run.gamma, band_order=run.order).band
+    if not band:
+        yield from sweeps_in_order(run)
+
+
+def sweeps_in_order(run: Run) -> Iterator[int]:
+    """Modified policy iteration by Gauss-Seidel, until it has cost as much as LU would on a grid, or is seen to."""
+    model, sweeper = run.model, run.sweeper
     start_below(run)
-    allowance = int(8 * math.sqrt(model.n_states) * model.policy_cost / model.sweep_cost) + 2  # as for LU on a grid
-    for _ in range(allowance):
+    allowance, changes = 8 * math.sqrt(model.n_states) * model.policy_cost, [math.inf] * 12
+    while allowance > 0:
         if run.iterations + 1 >= run.max_iter:
             yield 1
         run.iterations += 1
-        if gauss_seidel(run):
+        cost = model.sweep_cost + sweeper.gauss_seidel(run.order, FOLLOWS) * model.policy_cost / 4
+        allowance -= cost
+        change, goal = max(-sweeper.low, sweeper.high), settled_change(run)
+        earlier, changes = changes[0], [*changes[1:], change]
+        if change <= goal:
             yield 1
+        elif sweeper.switched < model.n_states / 100 and change < earlier < math.inf:
+            rate = math.log(earlier / change) / len(changes)
+            if math.log(change / goal) * cost > 4 * rate * allowance:
+                return
+        run.progress.update(run.iterations, residual=change)
 
 
 def exact_evaluations(run: Run, quick: bool) -> Iterator[int]:
@@ -150,14 +190,17 @@ def start_below(run: Run) -> None:
     run.sweeper.shift(low * (run.gamma * run.steps if run.gamma < 1 else 4 * run.model.n_states))
 
 
-def gauss_seidel(run: Run, sweeps: int = 1) -> bool:
-    """Sweep in place, up to so many times. Returns whether the values have settled."""
+def settled_change(run: Run) -> float:
+    return max(run.tol / run.steps / 2, run.model.rounding * run.sweeper.size)
+
+
+def gauss_seidel(run: Run, sweeps: int) -> None:
+    """Greedy sweeps in place, up to so many."""
     sweeper = run.sweeper
     run.find_order()
     for _ in range(sweeps):
         sweeper.gauss_seidel(run.order)
         change = max(-sweeper.low, sweeper.high)
-        if change <= max(run.tol / run.steps / 2, run.model.rounding * sweeper.size):
-            return True
+        if change <= settled_change(run):
+            return
         run.progress.update(run.iterations, residual=change)
-    return False
