@@ -23,10 +23,16 @@ cdef int64_t n_states(const void* model) noexcept nogil:
     return (<const Arrays*>model).n_states
 
 
+cdef inline Sweep plain_sweep(
+    const Arrays* m, const double* values, double gamma, double* new_values, int64_t* policy
+) noexcept nogil:
+    return Sweep(m[0], values, gamma, new_values, policy, NULL, 0, NO_SLOTS, 1, NOT_SHARED)
+
+
 cdef void bellman_sweep(
     const void* model, const double* values, double gamma, double* new_values, int64_t* policy
 ) noexcept nogil:
-    cdef Sweep sweep = Sweep((<const Arrays*>model)[0], values, gamma, new_values, policy, NULL, 0, NO_SLOTS, 1)
+    cdef Sweep sweep = plain_sweep(<const Arrays*>model, values, gamma, new_values, policy)
     backup_states(&sweep, 0, n_states(model), NULL)
 
 
@@ -38,13 +44,20 @@ cdef inline int64_t* integers(array) noexcept:
     return <int64_t*>cnp.PyArray_DATA(array)
 
 
+cdef Change run_greedy(Kernel kernel, Sweep sweep, Model model) except *:
+    """Where pairs share rows, each distinct row is summed first, once."""
+    if model.distinct is None:
+        return run(kernel, sweep, model.sweep_cost)
+    future = np.empty(len(model.distinct))
+    sweep.shared = Shared(len(future), integers(model.distinct), <int32_t*>cnp.PyArray_DATA(model.row_of), doubles(future))
+    run(fill_futures, sweep, model.sweep_cost // model.n_pairs * sweep.shared.count)
+    return run(kernel, sweep, model.n_pairs)
+
+
 # The functions below trust their arrays to be contiguous, of 64-bit items, with one entry for each state.
 
 def backup(Model model, values, double gamma, new_values, actions):
-    cdef Sweep sweep = Sweep(
-        model.c, doubles(values), gamma, doubles(new_values), integers(actions), NULL, 0, NO_SLOTS, 1
-    )
-    run(backup_states, sweep, model.sweep_cost)
+    run_greedy(backup_states, plain_sweep(&model.c, doubles(values), gamma, doubles(new_values), integers(actions)), model)
 
 
 def q_values(Model model, values, double gamma):
@@ -131,22 +144,19 @@ cdef class Sweeper:
         if pairs is not None:
             self.pairs[:] = pairs
 
-    cdef sweep(self, Kernel kernel, int64_t cost, int64_t rounds=1):
-        cdef double* ceilings = NULL
-        if self.ceilings is not None:
-            ceilings = doubles(self.ceilings)
-        cdef Sweep sweep = Sweep(
-            self.model.c,
-            doubles(self.values),
-            self.gamma,
-            doubles(self.previous),
-            integers(self.pairs),
-            ceilings,
-            self.rise,
-            self.slots,
-            rounds,
+    cdef Sweep writing_to(self, new_values) noexcept:
+        cdef Sweep sweep = plain_sweep(
+            &self.model.c, doubles(self.values), self.gamma, doubles(new_values), integers(self.pairs)
         )
-        self.report(run(kernel, sweep, cost))
+        sweep.slots = self.slots
+        if self.ceilings is not None:
+            sweep.ceilings, sweep.rise = doubles(self.ceilings), self.rise
+        return sweep
+
+    cdef sweep(self, Kernel kernel, int64_t cost, int64_t rounds=1):
+        cdef Sweep sweep = self.writing_to(self.previous)
+        sweep.rounds = rounds
+        self.report(run_greedy(kernel, sweep, self.model) if kernel == improve_states else run(kernel, sweep, cost))
         if rounds % 2:
             self.previous, self.values = self.values, self.previous
 
@@ -157,12 +167,12 @@ cdef class Sweeper:
     def improve(self):
         """One Bellman sweep, which also makes the policy greedy."""
         cdef const double* values = doubles(self.values)
-        cdef int64_t s = 0
+        cdef int64_t s = 0, long_row = 1 if self.model.n_pairs >= 24 * self.model.n_states else 24
         while s < self.model.n_states and values[s] == 0:
             s += 1
         if s == self.model.n_states:
             self.sweep(improve_from_zero, self.model.n_pairs)
-        elif self.model.n_entries < (4 if self.model.n_pairs >= 24 * self.model.n_states else 24) * self.model.n_pairs:
+        elif self.model.distinct is not None or self.model.n_entries < long_row * self.model.n_pairs:
             self.sweep(improve_states, self.model.sweep_cost)
         else:
             self.raise_ceilings()
@@ -185,17 +195,14 @@ cdef class Sweeper:
         """Sweeps under the policy as it is."""
         cdef Kernel kernel = follow_states
         cdef int64_t rounds, cost = self.model.policy_cost
-        if sweeps > 1 and self.prepare_slots(None):
-            run(fill_slots, self.in_place(), cost)
+        if (sweeps > 1 or self.slots.width and self.slot_order is None) and self.prepare_slots(None):
+            run(fill_slots, self.writing_to(self.values), cost)
             kernel = follow_slots
         while sweeps:
             PyErr_CheckSignals()
             rounds = min(sweeps, WORK_BETWEEN_SIGNALS // cost + 1)
             self.sweep(kernel, cost, rounds)
             sweeps -= rounds
-
-    cdef Sweep in_place(self) noexcept:
-        return Sweep(self.model.c, NULL, self.gamma, doubles(self.values), integers(self.pairs), NULL, 0, self.slots, 1)
 
     cdef bint prepare_slots(self, order) except -1:
         """Returns False, and makes none, if slots would be mostly padding or add much to a large model's memory."""
@@ -227,7 +234,7 @@ cdef class Sweeper:
         """
         if follows and not self.prepare_slots(order):
             follows = 0
-        cdef Sweep sweep = self.in_place()
+        cdef Sweep sweep = self.writing_to(self.values)
         if not follows:
             sweep.slots = NO_SLOTS
         cdef const int32_t* states = <int32_t*>cnp.PyArray_DATA(order)
@@ -235,6 +242,6 @@ cdef class Sweeper:
         with nogil:
             change = improve_in_place(&sweep, states)
             for _ in range(follows):
-                follow_in_place(&sweep, states)
+                follow_in_order(&sweep, 0, sweep.model.n_states, states)
         self.report(change)
         return follows

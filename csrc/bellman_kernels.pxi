@@ -83,6 +83,13 @@ cdef struct Slots:  # a copy of each state's current row, padded to one width, f
     int32_t* column
 
 
+cdef struct Shared:  # see Model.share_rows
+    int64_t count
+    const int64_t* distinct
+    const int32_t* row_of
+    double* future  # gamma times the mean next value, for each distinct row
+
+
 cdef struct Sweep:
     Arrays model
     const double* values
@@ -93,18 +100,50 @@ cdef struct Sweep:
     double rise
     Slots slots
     int64_t rounds  # sweeps to go; after each, values and new_values change places
+    Shared shared
 
 
 ctypedef void (*Kernel)(const Sweep* sweep, int64_t begin, int64_t end, Change* change) noexcept nogil
 
 cdef Change NO_CHANGE = Change(INFINITY, -INFINITY, 0, 0)
 cdef Slots NO_SLOTS = Slots(0, NULL, NULL, NULL, NULL)
+cdef Shared NOT_SHARED = Shared(0, NULL, NULL, NULL)
 cdef double TIE = 2 * DBL_EPSILON  # a state keeps its pair unless another is better by this share
 
 
 cdef inline void record(Change* change, double old, double new) noexcept nogil:
     change.low, change.high = min(change.low, new - old), max(change.high, new - old)
     change.size = max(change.size, max(fabs(old), fabs(new)))
+
+
+cdef void fill_futures(const Sweep* sweep, int64_t begin, int64_t end, Change* unused) noexcept nogil:
+    """These states' share of the distinct rows."""
+    cdef Sweep w = sweep[0]
+    cdef int64_t i
+    for i in range(begin * w.shared.count // w.model.n_states, end * w.shared.count // w.model.n_states):
+        w.shared.future[i] = w.gamma * expected(&w.model, w.shared.distinct[i], w.values)
+
+
+cdef inline double q_value(const Sweep* w, int64_t pair, bint shared) noexcept nogil:
+    if shared:
+        return w.model.reward[pair] + w.shared.future[w.shared.row_of[pair]]
+    return w.model.reward[pair] + w.gamma * expected(&w.model, pair, w.values)
+
+
+cdef inline double best_shared(const Sweep* w, int64_t s, int64_t* best_choice) noexcept nogil:
+    """Like `best_pair`."""
+    cdef int64_t pair, choice = w.model.pair_start[s]
+    cdef double q, best = -INFINITY
+    for pair in range(w.model.pair_start[s], w.model.pair_start[s + 1]):
+        q = q_value(w, pair, True)
+        choice = pair if q > best else choice
+        best = max(best, q)
+    best_choice[0] = choice
+    return best
+
+
+cdef inline double best_q(const Sweep* w, int64_t s, int64_t* pair) noexcept nogil:
+    return best_shared(w, s, pair) if w.shared.count else best_pair(&w.model, s, w.values, w.gamma, pair, True)
 
 
 cdef void backup_states(const Sweep* sweep, int64_t begin, int64_t end, Change* unused) noexcept nogil:
@@ -115,7 +154,7 @@ cdef void backup_states(const Sweep* sweep, int64_t begin, int64_t end, Change* 
         if w.model.pair_start[s] == w.model.pair_start[s + 1]:
             w.new_values[s], w.policy[s] = 0, 0
         else:
-            w.new_values[s] = best_pair(&w.model, s, w.values, w.gamma, &pair, True)
+            w.new_values[s] = best_q(&w, s, &pair)
             w.policy[s] = w.model.action[pair]
 
 
@@ -129,19 +168,28 @@ cdef void improve_states(const Sweep* sweep, int64_t begin, int64_t end, Change*
         held = w.policy[s]
         if held < 0:
             continue
-        best = w.new_values[s] = best_pair(&w.model, s, w.values, w.gamma, &pair, True)
+        best = w.new_values[s] = best_q(&w, s, &pair)
         record(&change, w.values[s], best)
-        if pair != held and best - TIE * fabs(best) > w.model.reward[held] + w.gamma * expected(&w.model, held, w.values):
+        if pair != held and best - TIE * fabs(best) > q_value(&w, held, w.shared.count):
             w.policy[s] = pair
             change.switched += 1
     result[0] = change
+
+
+cdef inline int64_t first_at_least(const double* x, int64_t i, int64_t end, double floor) noexcept nogil:
+    while i + 4 <= end and max(max(x[i], x[i + 1]), max(x[i + 2], x[i + 3])) < floor:
+        prefetch(x + i + 256)
+        i += 4
+    while i < end and x[i] < floor:
+        i += 1
+    return i
 
 
 cdef void improve_hopeful(const Sweep* sweep, int64_t begin, int64_t end, Change* result) noexcept nogil:
     """The same again, but it skips each pair whose ceiling is below the best Q-value so far."""
     cdef Sweep w = sweep[0]
     cdef Change change = result[0]
-    cdef int64_t s, pair, held, choice
+    cdef int64_t s, pair, last, held, choice
     cdef double best, q, held_q
     for s in range(begin, end):
         if s + 8 < end and w.policy[s + 8] >= 0 and w.policy[s + 4] >= 0:
@@ -150,14 +198,19 @@ cdef void improve_hopeful(const Sweep* sweep, int64_t begin, int64_t end, Change
         choice = held = w.policy[s]
         if held < 0:
             continue
-        best = held_q = w.model.reward[held] + w.gamma * expected(&w.model, held, w.values)
+        best = held_q = q_value(&w, held, False)
         w.ceilings[held] = held_q - w.rise
-        for pair in range(w.model.pair_start[s], w.model.pair_start[s + 1]):
-            if w.ceilings[pair] + w.rise >= best and pair != held:
-                q = w.model.reward[pair] + w.gamma * expected(&w.model, pair, w.values)
+        pair, last = w.model.pair_start[s], w.model.pair_start[s + 1]
+        while True:
+            pair = first_at_least(w.ceilings, pair, last, best - w.rise)
+            if pair == last:
+                break
+            if pair != held:
+                q = q_value(&w, pair, False)
                 w.ceilings[pair] = q - w.rise
                 if q > best:
                     best, choice = q, pair
+            pair += 1
         w.new_values[s] = best
         record(&change, w.values[s], best)
         if best - TIE * fabs(best) > held_q:
@@ -198,7 +251,7 @@ cdef void follow_states(const Sweep* sweep, int64_t begin, int64_t end, Change* 
                 prefetch_values(&w.model, w.model.row_start[pair], w.model.row_start[pair + 1], w.values)
         pair = w.policy[s]
         if pair >= 0:
-            w.new_values[s] = w.model.reward[pair] + w.gamma * expected(&w.model, pair, w.values)
+            w.new_values[s] = q_value(&w, pair, False)
             record(&change, w.values[s], w.new_values[s])
     result[0] = change
 
@@ -226,30 +279,38 @@ cdef void fill_slots(const Sweep* sweep, int64_t begin, int64_t end, Change* unu
             fill_slot(&m, slots, s, s, policy[s])
 
 
-cdef inline void follow_width(const Sweep* sweep, int64_t begin, int64_t end, int64_t width) noexcept nogil:
+cdef inline void follow_width(
+    const Sweep* sweep, int64_t begin, int64_t end, const int32_t* order, int64_t width
+) noexcept nogil:
     cdef Sweep w = sweep[0]
-    cdef int64_t s
-    for s in range(begin, end):
+    cdef int64_t i
+    for i in range(begin, end):
         if width > 2:
-            prefetch(w.slots.prob + s * width + 384)
-            prefetch(w.slots.column + s * width + 384)
-        w.new_values[s] = w.slots.reward[s] + w.gamma * gather(
-            w.slots.prob + s * width, w.slots.column + s * width, width, w.values
+            prefetch(w.slots.prob + i * width + 384)
+            prefetch(w.slots.column + i * width + 384)
+        w.new_values[order[i] if order else i] = w.slots.reward[i] + w.gamma * gather(
+            w.slots.prob + i * width, w.slots.column + i * width, width, w.values
         )
 
 
-cdef void follow_slots(const Sweep* sweep, int64_t begin, int64_t end, Change* result) noexcept nogil:
-    cdef int64_t s, width = sweep.slots.width
+cdef inline void follow_in_order(const Sweep* sweep, int64_t begin, int64_t end, const int32_t* order) noexcept nogil:
+    """Slot i is that of state order[i], or of state i if there is no order."""
+    cdef int64_t width = sweep.slots.width
     if width == 1:  # a constant width unrolls
-        follow_width(sweep, begin, end, 1)
+        follow_width(sweep, begin, end, order, 1)
     elif width == 2:
-        follow_width(sweep, begin, end, 2)
+        follow_width(sweep, begin, end, order, 2)
     elif width == 3:
-        follow_width(sweep, begin, end, 3)
+        follow_width(sweep, begin, end, order, 3)
     elif width == 4:
-        follow_width(sweep, begin, end, 4)
+        follow_width(sweep, begin, end, order, 4)
     else:
-        follow_width(sweep, begin, end, width)
+        follow_width(sweep, begin, end, order, width)
+
+
+cdef void follow_slots(const Sweep* sweep, int64_t begin, int64_t end, Change* result) noexcept nogil:
+    follow_in_order(sweep, begin, end, NULL)
+    cdef int64_t s
     cdef Change change = result[0]
     for s in range(begin, end if sweep.rounds == 1 else begin):
         if sweep.slots.pair[s] >= 0:
@@ -300,12 +361,3 @@ cdef Change improve_in_place(const Sweep* sweep, const int32_t* order) noexcept 
                 for j in range(i * slots.width, (i + 1) * slots.width):
                     slots.prob[j] *= scale * (slots.column[j] != s)
     return change
-
-
-cdef void follow_in_place(const Sweep* sweep, const int32_t* order) noexcept nogil:
-    cdef Sweep w = sweep[0]
-    cdef int64_t i, width = w.slots.width
-    for i in range(w.model.n_states):
-        w.new_values[order[i]] = w.slots.reward[i] + w.gamma * gather(
-            w.slots.prob + i * width, w.slots.column + i * width, width, w.new_values
-        )

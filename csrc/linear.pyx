@@ -8,6 +8,7 @@ from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
 
 from fastrl._core.model cimport Arrays, Model, successor
+from machine cimport prefetch
 from simd cimport choose_simd, subtract
 
 cnp.import_array()
@@ -21,6 +22,46 @@ cdef struct Row:
 
 cdef inline int64_t column(const Arrays* m, int64_t pair, int64_t entry, const int32_t* position) noexcept nogil:
     return position[successor(m, pair, entry)] if position else successor(m, pair, entry)
+
+
+cdef inline void prefetch_rows(const Arrays* m, const int64_t* pairs, int64_t i) noexcept nogil:
+    """Of the states that follow the i-th, whose rows may lie anywhere."""
+    if i + 16 < m.n_states and pairs[i + 8] >= 0:
+        prefetch(m.row_start + pairs[i + 16])
+        prefetch(m.prob + m.row_start[pairs[i + 8]])
+        prefetch(m.column + (pairs[i + 8] if m.runs else m.row_start[pairs[i + 8]]))
+
+
+def solve_paths(Model model, const int64_t[::1] pairs, double gamma, const double[::1] b):
+    """For rows of at most one entry. Each path runs into an ending, a solved state or itself, and is solved backwards."""
+    cdef const Arrays* m = &model.c
+    cdef int64_t n = m.n_states, root, s, t, depth, k
+    cdef double[::1] x = np.zeros(n + 1), weight = np.zeros(n)  # state n stands for an ending
+    cdef int32_t[::1] onward = np.empty(n, np.int32), path = np.empty(n, np.int32)
+    cdef int32_t[::1] seen_from = np.full(n + 1, -1, np.int32)
+    cdef double total, discount
+    with nogil:
+        seen_from[n] = n
+        for s in range(n):
+            prefetch_rows(m, &pairs[0], s)
+            onward[s] = n
+            if pairs[s] >= 0:
+                for k in range(m.row_start[pairs[s]], m.row_start[pairs[s] + 1]):
+                    onward[s], weight[s] = successor(m, pairs[s], k), gamma * m.prob[k]
+        for root in range(n):
+            s, depth = root, 0
+            while seen_from[s] < 0:
+                seen_from[s], path[depth] = root, s
+                s, depth = onward[s], depth + 1
+            if seen_from[s] == root:  # a new cycle
+                t, total, discount = onward[s], b[s], weight[s]
+                while t != s:
+                    t, total, discount = onward[t], total + discount * b[t], discount * weight[t]
+                x[s] = total / (1 - discount)
+            for k in reversed(range(depth)):
+                t = path[k]
+                x[t] = b[t] + weight[t] * x[onward[t]]
+    return x.base[:n]
 
 
 cdef class Band:
@@ -51,6 +92,7 @@ cdef class Band:
             band.position[order] = np.arange(n)
             position = <int32_t*>cnp.PyArray_DATA(band.position)
         for i in range(n):
+            prefetch_rows(m, &pairs[0], i)
             first, last, pair = i, max(last, i), pairs[i]
             if pair >= 0:
                 for k in range(m.row_start[pair], m.row_start[pair + 1]):
@@ -74,6 +116,7 @@ cdef class Band:
         for i in range(self.n):
             row = self.entries + self.rows[i].origin
             row[i] = 1
+            prefetch_rows(m, pairs, i)
             if pairs[i] >= 0:
                 for k in range(m.row_start[pairs[i]], m.row_start[pairs[i] + 1]):
                     row[column(m, pairs[i], k, position)] -= gamma * m.prob[k]

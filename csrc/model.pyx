@@ -7,6 +7,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.float cimport DBL_EPSILON
 from libc.math cimport fabs, isfinite
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.string cimport memcmp, memcpy
 
 from fastrl._core cimport handles
 
@@ -25,6 +26,24 @@ cdef cnp.ndarray frozen(array, dtype):
     return array
 
 
+cdef inline uint64_t row_hash(const Arrays* m, int64_t pair) noexcept:
+    """Of a few entries, spread over the row."""
+    cdef int64_t k = m.row_start[pair], end = m.row_start[pair + 1], step = (end - k) // 32 + 1
+    cdef uint64_t total = end - k, bits
+    while k < end:
+        memcpy(&bits, m.prob + k, 8)
+        total = (total << 7 | total >> 57) + (bits ^ bits >> 32) + successor(m, pair, k) * 0xD1B54A32D192ED03ULL
+        k += step
+    return (total ^ total >> 32) * 0x9E3779B97F4A7C15ULL
+
+
+cdef inline bint same_row(const Arrays* m, int64_t a, int64_t b) noexcept:
+    cdef int64_t i = m.row_start[a], j = m.row_start[b], n = m.row_start[a + 1] - i
+    if n != m.row_start[b + 1] - j or memcmp(m.prob + i, m.prob + j, 8 * n):
+        return False
+    return m.column[a] == m.column[b] if m.runs else not memcmp(m.column + i, m.column + j, 4 * n)
+
+
 cdef class Model:
     """The allowed state-action pairs of an MDP. It trusts its arrays, and makes them read-only.
 
@@ -34,7 +53,7 @@ cdef class Model:
     `runs`, each row covers consecutive states (zeros allowed) and `column` holds only the first state of each row.
     """
 
-    def __init__(self, pair_start, action, reward, ends, row_start, column, prob, bint runs=False):
+    def __init__(self, pair_start, action, reward, ends, row_start, column, prob, bint runs=False, bint share=True):
         self.pair_start, self.row_start = frozen(pair_start, np.int64), frozen(row_start, np.int64)
         self.action, self.column = frozen(action, np.int32), frozen(column, np.int32)
         self.reward, self.prob = frozen(reward, np.float64), frozen(prob, np.float64)
@@ -65,6 +84,33 @@ cdef class Model:
         # Rows are summed in groups, so a term meets at most this many roundings in a backup, and as many in the sum by
         # which its row was scaled. The rest is for gamma, the reward, ties and the slack in `pack`.
         self.rounding = (2 * min(longest, longest // 4 + 11) + 14) * DBL_EPSILON / 2
+        if share and self.n_pairs >= max(8 * self.n_states, 2000):
+            self.share_rows()
+
+    cdef share_rows(self):
+        """If many pairs have the same row, note it: that of a pair is the same as that of distinct[row_of[pair]].
+
+        They do wherever an action settles something, such as stock or savings, before chance acts on it.
+        """
+        cdef int64_t most = min(self.n_pairs // 4, 2 * self.n_states, 1 << 29), count = 0, pair, slot, found
+        cdef int64_t last_slot = (<int64_t>1 << (2 * most).bit_length()) - 1
+        cdef int64_t[::1] distinct = np.empty(most, np.int64)
+        cdef int32_t[::1] row_of = np.empty(self.n_pairs, np.int32)
+        cdef uint64_t[::1] table = np.zeros(last_slot + 1, np.uint64)  # the high half of a hash, and 1 + an index
+        cdef uint64_t key
+        for pair in range(self.n_pairs):
+            key = row_hash(&self.c, pair) >> 32
+            slot = key & last_slot
+            while table[slot] and table[slot] >> 32 != key:
+                slot = (slot + 1) & last_slot
+            found = <int64_t>(table[slot] & 0xFFFFFFFFU) - 1
+            if found < 0 or not same_row(&self.c, pair, distinct[found]):
+                if count == most:
+                    return
+                found, count = count, count + 1
+                distinct[found], table[slot] = pair, key << 32 | count
+            row_of[pair] = found
+        self.distinct, self.row_of = distinct.base[:count], row_of.base
 
     def __reduce__(self):
         return Model, (
@@ -81,7 +127,11 @@ cdef class Model:
         handles.forget(self.own_handle)
 
     def with_rewards(self, reward):
-        return Model(self.pair_start, self.action, reward, self.ends, self.row_start, self.column, self.prob, self.runs)
+        cdef Model model = Model(
+            self.pair_start, self.action, reward, self.ends, self.row_start, self.column, self.prob, self.runs, False
+        )
+        model.distinct, model.row_of = self.distinct, self.row_of
+        return model
 
     def rows(self, const int64_t[::1] pairs):
         """A fresh (prob, column, row_start) of these pairs, as SciPy's CSR takes them. Pair -1 has an empty row."""

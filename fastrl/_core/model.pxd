@@ -21,6 +21,9 @@ cdef class Model:
     cdef readonly int64_t n_states, n_pairs, n_entries, longest_row
     cdef readonly int64_t sweep_cost, policy_cost  # of a sweep over all pairs or over a policy's, counted in entries
     cdef readonly double rounding  # bounds the error of one backup, as a share of the largest value
+    cdef readonly object distinct, row_of  # see share_rows
+
+    cdef share_rows(self)
 
 
 cdef inline int64_t successor(const Arrays* m, int64_t pair, int64_t entry) noexcept nogil:

@@ -20,6 +20,7 @@ class Model:
     sweep_cost: int
     policy_cost: int
     rounding: float
+    distinct: NDArray[np.int64] | None
     handle: int
     def __init__(
         self,
@@ -31,6 +32,7 @@ class Model:
         column: Any,
         prob: Any,
         runs: bool = False,
+        share: bool = True,
     ) -> None: ...
     def with_rewards(self, reward: NDArray[np.float64]) -> Model: ...
     def rows(self, pairs: NDArray[np.int64]) -> tuple[NDArray[np.float64], NDArray[np.int32], NDArray[np.int64]]: ...

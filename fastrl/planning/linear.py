@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import Future
-from functools import cached_property
+from functools import cached_property, partial
 from threading import Thread
 from typing import Any
 
@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from .._core.bellman import inner
 from .._core.graphs import successors_first
-from .._core.linear import Band, Split
+from .._core.linear import Band, Split, solve_paths
 from .._core.model import Model
 from ..mdp.policies import to_matrix
 from ..mdp.storage import Floats, Ints
@@ -27,26 +27,30 @@ MAX_SEPARATOR = 6000  # states; sparse LU makes a dense block of this side
 class LinearSystem:
     """The equations of one policy. A state with pair -1 has the equation x = b.
 
-    A narrow band is factored at once. Otherwise Krylov iteration runs until it succeeds or has cost as much as sparse
-    LU would. So a chain that mixes fast meets no fill-in, and one that mixes slowly does not crawl. `direct` skips the
-    iteration, for a caller who has seen a like system need LU. `band_order` is another order of
-    the states in which to look for a band. `cost` counts the work so far, in entries swept.
+    Deterministic paths and narrow bands are solved directly. Otherwise Krylov iteration runs until it succeeds or has
+    cost as much as sparse LU would. So a chain that mixes fast meets no fill-in, and one that mixes slowly does not
+    crawl. `direct` skips the iteration, for a caller who has seen a like system need LU. `band_order` is another order
+    of the states in which to look for a band. `cost` counts the work so far, in entries swept.
     """
 
     def __init__(self, model: Model, pairs: Ints, gamma: float, direct: bool = False, band_order: Any = None) -> None:
         self.model, self.pairs, self.gamma, self.direct = model, pairs, gamma, direct
-        max_cost = 600 * model.policy_cost + 1e6
-        self.band = Band.factor(model, pairs, gamma, max_cost)
-        if not self.band and band_order is not None:
-            self.band = Band.factor(model, pairs, gamma, max_cost, band_order)
-        self.cost = self.band.cost / 4 if self.band else 0.0
-        self.converged = True
+        self.band_order, self.cost, self.converged = band_order, 0.0, True
+
+    @cached_property
+    def band(self) -> Band | None:
+        factor = partial(Band.factor, self.model, self.pairs, self.gamma, 600 * self.model.policy_cost + 1e6)
+        return factor() or (None if self.band_order is None else factor(self.band_order))
 
     def solve(
         self, b: Floats, *, transposed: bool = False, guess: Floats | None = None, tol: float = 0, quick: bool = False
     ) -> Floats:
         """The solution, to a residual of `tol` or of rounding. `quick` gives up on a hard system; see `converged`."""
+        if self.model.longest_row <= 1 and not transposed:
+            self.cost += 4 * self.model.policy_cost
+            return solve_paths(self.model, self.pairs, self.gamma, b)
         if self.band:
+            self.cost += self.band.cost / 4
             return self.band.solve(b, transposed)
         b, x = b[self.order], np.empty(len(b))
         with np.errstate(all="ignore"):  # a system that is singular in float64 shows in the result

@@ -8,6 +8,7 @@ import numpy as np
 from .._core.linear import Band
 from ..mdp.policies import of_pairs
 from .bounds import change_range
+from .extrapolation import Extrapolation
 from .iteration import Run
 from .linear import MANY_STATES, LinearSystem
 
@@ -76,14 +77,16 @@ def adaptive(run: Run) -> Iterator[int]:
 def cheap_evaluations(run: Run) -> Iterator[int]:
     """Policy iteration while a policy is a narrow band, and otherwise its modified form while the chain mixes fast."""
     sweeper, model = run.sweeper, run.model
+    dense, mixes_fast = model.runs and model.longest_row == model.n_states > 30, True
     while True:
-        band = Band.factor(model, sweeper.pairs, run.gamma, narrow_band_cost(run))
+        sweeps_first = dense and mixes_fast and run.iterations < 5  # dense models tend to mix within a few steps
+        band = None if sweeps_first else Band.factor(model, sweeper.pairs, run.gamma, narrow_band_cost(run))
         if band:
             sweeper.values[:] = band.solve(of_pairs(model.reward, sweeper.pairs))
         mixes_fast = not band and follow_policy(run)
         yield 1
         lagging = not mixes_fast or (run.iterations > 2 and run.residual * run.steps > 1e5 * run.tol)
-        if not band and lagging and heads_for_goal(run):
+        if not band and lagging and (model.longest_row <= 1 or heads_for_goal(run)):
             return
         # Early policies often mix worse than the best one, so they get some patience.
         if not mixes_fast and (run.iterations > 16 or not (band or sweeper.switched > model.n_states / 100)):
@@ -113,7 +116,7 @@ def follow_policy(run: Run) -> bool:
     share = sweeper.switched / model.n_states  # while many states still switch, precision would be wasted
     span, goal = run.residual, max(run.residual * min(0.1, 3 * share**2), final)
     budget = 12 + model.sweep_cost // model.policy_cost // 3
-    sweeps = 3
+    sweeps, extrapolate = 3, Extrapolation()
     while True:
         sweeper.follow(sweeps)
         budget -= sweeps
@@ -123,15 +126,20 @@ def follow_policy(run: Run) -> bool:
             return True
         rate = math.log(before / span) / sweeps if 0 < span < before else 1e-9
         mixes_fast = math.log(span / final) < 400 * rate
+        if share < 0.001 and math.log(span / goal) > 20 * rate:
+            change = sweeper.values - sweeper.previous
+            span *= extrapolate(sweeper.values, change if model.leaks else change - change.mean())
         if budget <= 0 and not (mixes_fast and share < 0.001):
             return mixes_fast
-        sweeps = min(math.ceil(math.log(span / goal) / rate), max(budget, 10), 4 * sweeps)
+        sweeps = min(max(math.ceil(math.log(span / goal) / rate), 1), max(budget, 10), 4 * sweeps)
         run.progress.update(run.iterations, residual=span)
 
 
 def quick_exact_evaluations(run: Run) -> Iterator[int]:
     """Solve each policy's equations if that is easy. If not, try Gauss-Seidel."""
     model = run.model
+    if model.longest_row <= 1:  # every system is easy
+        return
     if heads_for_goal(run):
         band = Band.factor(model, run.sweeper.pairs, run.gamma, narrow_band_cost(run), run.order)
     else:
@@ -150,16 +158,20 @@ def sweeps_in_order(run: Run) -> Iterator[int]:
     model, sweeper = run.model, run.sweeper
     start_below(run)
     allowance, changes = 8 * math.sqrt(model.n_states) * model.policy_cost, [math.inf] * 12
+    extrapolate = Extrapolation()
     while allowance > 0:
         if run.iterations + 1 >= run.max_iter:
             yield 1
         run.iterations += 1
+        before = sweeper.values.copy() if sweeper.switched < model.n_states / 1000 else None
         cost = model.sweep_cost + sweeper.gauss_seidel(run.order, FOLLOWS) * model.policy_cost / 4
         allowance -= cost
         change, goal = max(-sweeper.low, sweeper.high), settled_change(run)
         earlier, changes = changes[0], [*changes[1:], change]
         if change <= goal:
             yield 1
+        elif before is not None and extrapolate(sweeper.values, sweeper.values - before) < 1:
+            changes = [math.inf] * len(changes)
         elif sweeper.switched < model.n_states / 100 and change < earlier < math.inf:
             rate = math.log(earlier / change) / len(changes)
             if math.log(change / goal) * cost > 4 * rate * allowance:
