@@ -45,8 +45,7 @@ AGENTS = {
 
 def state_of(agent):
     header, arrays = snapshot(agent)
-    # The record of episodes has spare rows, of which an agent that paused more often may have more.
-    return header["numbers"] | arrays | {"run.record": agent.episodes.rows}
+    return header["numbers"] | arrays
 
 
 def assert_same(agent, other):

@@ -25,6 +25,8 @@ SECONDS_PER_CALL = 0.04
 LONGEST_GAP, SHORT_GAP_SECONDS = 128, 1e-4
 # Below this a discount is taken as 0, before it turns denormal and slows every step.
 NEGLIGIBLE_DISCOUNT = 1e-200
+# A full record costs a pause, in which the threads of a sweep queue for the GIL.
+SPARE_ROWS = 1024
 
 
 class Run(Struct):
@@ -63,7 +65,7 @@ class Run(Struct):
     for_acting: ClassVar[tuple[str, ...] | None] = None  # the fields that policies read; None for all
 
     def __init__(self, **fields: Any) -> None:
-        super().__init__(record=np.zeros((16, len(COLUMNS))), **fields)
+        super().__init__(record=np.zeros((0, len(COLUMNS))), **fields)
 
     def check(self) -> None:
         if not (0 <= self.episodes <= len(self.record) and 0 <= self.steps <= NO_LIMIT):
@@ -84,7 +86,7 @@ class Run(Struct):
         """Make room for the next episode, and truncate the one under way if it cannot go on."""
         envs = self.environments()
         if self.episodes + len(envs) >= len(self.record):
-            record = np.zeros((2 * len(self.record) + len(envs), len(COLUMNS)))
+            record = np.zeros((2 * self.episodes + len(envs) + SPARE_ROWS, len(COLUMNS)))
             record[: self.episodes] = self.record[: self.episodes]
             self.rebind(record=record)
         for env in envs:

@@ -90,10 +90,11 @@ def run_trial(plan: Plan, settings: dict[str, Any], seed: int, path: Path | None
             return _read(trial, path, keep_agent)
     try:
         agent = plan.make(settings, seed)
-        trial.episodes = agent.learn(plan.steps, episodes=plan.episodes, progress=False)
+        # Copies let go of the record's spare rows.
+        trial.episodes = Episodes(agent.learn(plan.steps, episodes=plan.episodes, progress=False).rows.copy())
         trial.steps = agent.steps
         if plan.eval_episodes:
-            trial.evaluation = agent.evaluate(plan.eval_episodes, env=plan.eval_env)
+            trial.evaluation = Episodes(agent.evaluate(plan.eval_episodes, env=plan.eval_env).rows.copy())
         if plan.measure is not None:
             trial.measures = _checked_measures(plan.measure(agent))
     except Exception as error:

@@ -49,6 +49,8 @@ def snapshot(agent: Any, acting_only: bool = False) -> tuple[dict[str, Any], Arr
     masks = any(env.masked for env in agent._run.environments())
     acting_only = acting_only or agent._acting_only
     state = read_state(_roots(agent), _keep(agent, acting_only=acting_only, masks=masks))
+    if not acting_only:
+        state["run.record"] = agent._run.history().rows  # without its spare rows
     arrays = {path: value for path, value in state.items() if isinstance(value, np.ndarray)}
     numbers = {path: value for path, value in state.items() if path not in arrays}
     return {"acting_only": acting_only, "masks": masks, "numbers": numbers}, arrays
