@@ -1,6 +1,7 @@
 from . import agents as agents
 from . import callbacks as callbacks
 from . import envs as envs
+from . import experiments as experiments
 from . import features as features
 from . import kernels as kernels
 from . import nn as nn

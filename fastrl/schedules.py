@@ -44,6 +44,7 @@ def value_at(schedule: Schedule, step: int) -> float:
 
 
 def constant(value: float) -> Schedule:
+    """Never changes, as a plain number does."""
     value = _checks.number("value", value)
     return Schedule(start=value, end=value)
 
