@@ -51,7 +51,7 @@ def test_control(race, method):
     agent, options, loop, extras = CONTROL[method]
     mdp, model = random_model(max_steps=HORIZON if agent is rl.MCControl else None)
     baselines = {"Numba loop": lambda: loop(*model, STEPS, *extras)}
-    race(lambda: agent(mdp, **options).learn(STEPS), baselines, target=2, per=STEPS, rounds=5)
+    race(lambda: agent(mdp, **options).learn(STEPS, progress=False), baselines, target=2, per=STEPS, rounds=5)
 
 
 FEATURES = np.random.default_rng(1).random((500, 32))
@@ -70,7 +70,7 @@ def test_prediction(race, method):
     mdp, model = random_model(max_steps=HORIZON if agent is rl.MCPrediction else None)
     policy = np.random.default_rng(2).dirichlet(np.ones(6), 500)
     baselines = {"Numba loop": lambda: loop(*model, STEPS, policy.cumsum(1), *extras)}
-    race(lambda: agent(mdp, policy, **options).learn(STEPS), baselines, target=2, per=STEPS, rounds=5)
+    race(lambda: agent(mdp, policy, **options).learn(STEPS, progress=False), baselines, target=2, per=STEPS, rounds=5)
 
 
 @pytest.mark.parametrize("lam", [0.0, 0.9])
@@ -78,7 +78,7 @@ def test_tile_coded_sarsa(race, lam):
     env, steps = rl.make("MountainCar-v0"), STEPS // 4
     baselines = {"Numba loop": lambda: plain.mountain_car_sarsa(steps, lam)}
     options = {"features": rl.features.TileCoding(8, 8), "lam": lam, "learning_rate": 0.1 / 8}
-    race(lambda: rl.Sarsa(env, **options).learn(steps), baselines, target=2, per=steps, rounds=5)
+    race(lambda: rl.Sarsa(env, **options).learn(steps, progress=False), baselines, target=2, per=steps, rounds=5)
 
 
 @pytest.mark.parametrize("name", ["QLearning", "Sarsa", "DynaQ", "MCControl", "TDPrediction", "MCPrediction"])

@@ -12,13 +12,15 @@ import scipy.sparse as sp
 from gymnasium import spaces
 
 from . import _checks
-from ._jit import Ints, Matrix, Struct, Vector, as_index, inlined, select
+from ._jit import Ints, Matrix, Struct, Vector, inlined, select
+from ._jit.blocks import BLOCK, first_lanes, floor, load, store
 from .spaces import Encoding
 
 __all__ = ["Aggregation", "Grid", "TileCoding"]
 
 MOST_FEATURES = 2**28
 MOST_TILINGS = 2**12
+DENSE_SHARE = 0.25  # with this share of its entries set, a matrix is quicker to read whole
 UNBOUNDED = 1e30  # Gymnasium often writes "no bound" as the largest float32
 
 # With the first three kinds an observation has one feature, of value 1, so the weights are a table.
@@ -63,6 +65,7 @@ class Coder(Struct):
     first: Ints
     index: Ints
     value: Vector
+    dense: bool  # whether every row lists every feature
 
     # CELLS and TILES: in a tiling, a component falls in tile (obs - low) * scale + shift, clipped to `top` + shift.
     low: Vector
@@ -70,7 +73,7 @@ class Coder(Struct):
     top: Vector
     strides: Vector
     shifts: Matrix  # by component and tiling
-    tiling_size: int
+    origins: Vector  # the first feature of each tiling
 
     @property
     def is_table(self) -> bool:
@@ -136,8 +139,12 @@ def _row_coder(features: Any, n_states: int) -> Coder:
     rows.sum_duplicates()
     if not np.isfinite(rows.data).all() or not rows.data.any():
         raise ValueError("features must be finite, and not all 0")
-    first, index = rows.indptr.astype(np.int64), rows.indices.astype(np.int64)
-    return Coder(kind=ROWS, n_features=rows.shape[1], first=first, index=index, value=rows.data)
+    n_features, first, index, value = rows.shape[1], rows.indptr, rows.indices, rows.data
+    if dense := rows.nnz >= DENSE_SHARE * n_states * n_features:
+        first, index = np.arange(n_states + 1) * n_features, np.tile(np.arange(n_features), n_states)
+        value = rows.toarray().ravel()
+    first, index = first.astype(np.int64), index.astype(np.int64)
+    return Coder(kind=ROWS, n_features=n_features, first=first, index=index, value=value, dense=dense)
 
 
 def _bounds(space: Any) -> Any:
@@ -189,19 +196,19 @@ def _tile_coder(encoding: Encoding, tilings: int, name: str, tiles: Any, low: An
         strides=math.prod(sides) / np.cumprod(sides),
         # Shifts of 1, 3, 5... units keep the tilings off the diagonal (Sutton and Barto, section 9.5.4).
         shifts=np.outer(2 * np.arange(size) + 1, np.arange(tilings)) % tilings / tilings,
-        tiling_size=math.prod(sides),
+        origins=np.arange(tilings) * float(math.prod(sides)),
     )
 
 
 @inlined
 def find_tiles(coder: Coder, obs: Vector, active: Ints) -> None:
     """Write the feature that is active in each tiling. Beyond the bounds, that is a tile at the edge."""
-    for tiling in range(len(active)):
-        feature, i = 0.0, 0
-        while i < len(obs):
+    for start in range(0, len(active), BLOCK):
+        lanes = first_lanes(len(active) - start)
+        features = load(coder.origins, start, lanes, 0.0)
+        for i in range(len(obs)):
             position = (obs[i] - coder.low[i]) * coder.scale[i]
             position = select(position > 0, position, 0.0)
             position = select(position < coder.top[i], position, coder.top[i])
-            feature += np.floor(position + coder.shifts[i, tiling]) * coder.strides[i]
-            i = as_index(i + 1)
-        active[tiling] = tiling * coder.tiling_size + int(feature)
+            features += floor(position + load(coder.shifts, i * len(active) + start, lanes, 0.0)) * coder.strides[i]
+        store(active, start, len(active) - start, features)

@@ -4,6 +4,7 @@ A block is `scores[start : start + BLOCK]`, and the bits of `lanes` say which of
 others is not read. NaN counts as -inf.
 """
 
+import functools
 from typing import Any
 
 from llvmlite import ir
@@ -11,13 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-BLOCK = 8
-INT32, WORD = ir.IntType(32), ir.IntType(64)
-
-
-def _splat(builder: Any, scalar: Any) -> Any:
-    single = builder.insert_element(ir.VectorType(scalar.type, BLOCK)(None), scalar, INT32(0))
-    return builder.shuffle_vector(single, single, ir.VectorType(INT32, BLOCK)(None))
+from .blocks import BLOCK, emit_bits, emit_load, emit_reduce, emit_splat
 
 
 def _larger(builder: Any, a: Any, b: Any) -> Any:
@@ -26,28 +21,14 @@ def _larger(builder: Any, a: Any, b: Any) -> Any:
 
 def _load(context: Any, builder: Any, kind: Any, scores: Any, start: Any, lanes: Any) -> Any:
     number = context.get_data_type(kind.dtype)
-    vector = ir.VectorType(number, BLOCK)
-    lane_bits = ir.VectorType(WORD, BLOCK)([1 << lane for lane in range(BLOCK)])
-    mask = builder.icmp_unsigned("==", builder.and_(_splat(builder, lanes), lane_bits), lane_bits)
-    data = builder.gep(context.make_array(kind)(context, builder, scores).data, [start])
-    lowest = vector([number(float("-inf"))] * BLOCK)
-    arguments = [builder.bitcast(data, vector.as_pointer()), INT32(4), mask, lowest]
-    function = cgutils.get_or_insert_function(
-        builder.module,
-        ir.FunctionType(vector, [argument.type for argument in arguments]),
-        f"llvm.masked.load.v{BLOCK}f{kind.dtype.bitwidth}.p0",
-    )
-    return _larger(builder, builder.call(function, arguments), lowest)
+    lowest = ir.VectorType(number, BLOCK)([number(float("-inf"))] * BLOCK)
+    return _larger(builder, emit_load(context, builder, kind, scores, start, lanes, lowest), lowest)
 
 
 @intrinsic
 def block_max(typing_context: Any, scores: Any, start: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        best = _load(context, builder, scores, *values)
-        for distance in (4, 2, 1):
-            partners = ir.VectorType(INT32, BLOCK)([lane ^ distance for lane in range(BLOCK)])
-            best = _larger(builder, best, builder.shuffle_vector(best, best, partners))
-        return builder.extract_element(best, INT32(0))
+        return emit_reduce(builder, functools.partial(_larger, builder), _load(context, builder, scores, *values))
 
     return scores.dtype(scores, types.int64, types.int64), emit
 
@@ -57,8 +38,8 @@ def block_ties(typing_context: Any, scores: Any, start: Any, lanes: Any, best: A
     """The bits of `lanes` whose scores equal `best`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        equal = builder.fcmp_ordered("==", _load(context, builder, scores, *values[:3]), _splat(builder, values[3]))
-        return builder.and_(builder.zext(builder.bitcast(equal, ir.IntType(BLOCK)), WORD), values[2])
+        block, best = _load(context, builder, scores, *values[:3]), emit_splat(builder, values[3])
+        return builder.and_(emit_bits(builder, builder.fcmp_ordered("==", block, best)), values[2])
 
     return types.int64(scores, types.int64, types.int64, scores.dtype), emit
 

@@ -3,10 +3,13 @@
 import numpy as np
 
 from .._jit import Flags, Random, Vector, Vector32, as_index, below, inlined, select, uniform
-from .._jit.ranking import BLOCK, block_max, block_ties, count_bits, lowest_bit
+from .._jit.blocks import BLOCK, first_lanes
+from .._jit.ranking import block_max, block_ties, count_bits, lowest_bit
 from ..envs.interface import Senses
 
 Scores = Vector | Vector32
+
+WORD = 7 * BLOCK  # the ties of this many actions fit one integer, clear of its sign
 
 
 @inlined
@@ -15,11 +18,11 @@ def _score(scores: Scores, senses: Senses, action: int) -> float:
 
 
 @inlined
-def _lanes(n_actions: int, masked: bool, allowed: Flags, start: int) -> int:
+def allowed_lanes(n_actions: int, masked: bool, allowed: Flags, start: int) -> int:
     """A bit for each allowed action of the block that begins at `start`."""
     size = min(n_actions - start, BLOCK)
     if not masked:
-        return (1 << size) - 1
+        return first_lanes(size)
     lanes = 0
     while size > 0:
         size -= 1
@@ -28,10 +31,19 @@ def _lanes(n_actions: int, masked: bool, allowed: Flags, start: int) -> int:
 
 
 @inlined
+def _is_one_block(scores: Scores, masked: bool) -> bool:
+    """The usual case, in which one test stands for all those of the general one."""
+    return (len(scores) <= BLOCK) & (not masked)
+
+
+@inlined
 def best_allowed(scores: Scores, masked: bool, allowed: Flags) -> float:
-    best, start = block_max(scores, 0, _lanes(len(scores), masked, allowed, 0)), BLOCK
+    if _is_one_block(scores, masked):
+        return block_max(scores, 0, first_lanes(len(scores)))
+    best, start = block_max(scores, 0, allowed_lanes(len(scores), masked, allowed, 0)), BLOCK
     while start < len(scores):
-        best = max(best, block_max(scores, start, _lanes(len(scores), masked, allowed, start)))
+        later = block_max(scores, start, allowed_lanes(len(scores), masked, allowed, start))
+        best = select(later > best, later, best)
         start += BLOCK
     return best
 
@@ -43,7 +55,7 @@ def best_score(scores: Scores, senses: Senses) -> float:
 
 @inlined
 def _ties(scores: Scores, senses: Senses, start: int, best: float) -> int:
-    return block_ties(scores, start, _lanes(len(scores), senses.masked, senses.allowed, start), best)
+    return block_ties(scores, start, allowed_lanes(len(scores), senses.masked, senses.allowed, start), best)
 
 
 @inlined
@@ -60,9 +72,17 @@ def greedy(scores: Scores, senses: Senses) -> int:
 @inlined
 def fair_greedy(scores: Scores, senses: Senses, rng: Random) -> int:
     """One of the best actions, each as likely as the others."""
+    if _is_one_block(scores, senses.masked):
+        lanes = first_lanes(len(scores))
+        ties = block_ties(scores, 0, lanes, block_max(scores, 0, lanes))
+        if count_bits(ties) == 1:
+            return as_index(lowest_bit(ties))
     best = best_score(scores, senses)
-    ties, block = _ties(scores, senses, 0, best), 0
-    total, start = count_bits(ties), BLOCK
+    ties, start = _ties(scores, senses, 0, best), BLOCK
+    while start < min(len(scores), WORD):
+        ties |= _ties(scores, senses, start, best) << start
+        start += BLOCK
+    total, block = count_bits(ties), 0
     while start < len(scores):  # a later block takes over with its share of the ties so far
         later = _ties(scores, senses, start, best)
         total += count_bits(later)
@@ -73,7 +93,7 @@ def fair_greedy(scores: Scores, senses: Senses, rng: Random) -> int:
         if not ties:  # another thread has written to the scores
             return 0
         skip = below(rng, count_bits(ties))
-        for i in range(BLOCK - 1):
+        for i in range(min(len(scores), WORD) - 1):
             ties &= ties - (i < skip)
     return as_index(block + lowest_bit(ties))
 

@@ -25,32 +25,57 @@ from ..mdp import MDP
 from ..spaces import Encoding
 from .interface import NO_LIMIT, Env, Masks, recall_mask
 
-# A slot holds both of its outcomes, so a draw reads one cache line. `target` is 2 * next state + terminated.
-SLOT = np.dtype(
-    [("threshold", "f8"), ("reward", "f8"), ("other_reward", "f8"), ("target", "u4"), ("other_target", "u4")]
-)
+# A slot holds both of its outcomes. `target` is 2 * next state + terminated. Rewards are kept apart, since the next
+# step need not wait for them, and whole numbers compare sooner than floats.
+SLOT = np.dtype([("threshold", "i8"), ("target", "u4"), ("other_target", "u4")])
 SLOT_BYTES = SLOT.itemsize
 Slots = Annotated[Any, numba.from_dtype(SLOT)[::1]]
-PREFETCH_BYTES = 512
+CERTAIN = 2.0**53  # the threshold of a slot that always gives its own outcome
+MOST_PREFETCH_BYTES = 512
 
 
 class AliasTable(Struct):
     """One distribution for each state and action.
 
-    Where they have nearly the same number of outcomes, each gets `width` slots, ordered by state, slot and action: a
-    slot's place is then known, and can be prefetched, before the action is. If not, `width` is 0 and `first` delimits.
+    Where they have nearly the same number of outcomes, each gets `width` slots. If not, `width` is 0 and `first`
+    delimits. With few actions the slots are ordered by state, slot and action: those that a draw may need are then side
+    by side, and can be prefetched before the action is known. With many, each action's slots stay together.
     """
 
     slots: Slots
     width: Index
     first: Ints
+    interleaved: bool
+    rewards: Vector  # two for each slot if `reward_varies`, and else one for each state and action
+    reward_varies: bool
 
     def __init__(self, n_actions: int, first: Ints, prob: Vector, reward: Vector, target: Ints) -> None:
-        n_pairs, widest = len(first) - 1, int(np.diff(first).max())
+        counts = np.diff(first)
+        n_pairs, widest = len(counts), int(counts.max())
         width = widest if widest * n_pairs <= 2 * len(prob) else 0
         slots = aligned_zeros(width * n_pairs or len(prob), SLOT)
-        super().__init__(slots=slots, width=width, first=first[:0].copy() if width else first)
+        first_rewards = reward.take(first[:-1], mode="clip")
+        reward_varies = (first_rewards.repeat(counts) != reward).any()
+        super().__init__(
+            slots=slots,
+            width=width,
+            first=first[:0].copy() if width else first,
+            interleaved=width and n_actions * SLOT_BYTES <= MOST_PREFETCH_BYTES,
+            rewards=np.zeros(2 * len(slots)) if reward_varies else first_rewards,
+            reward_varies=reward_varies,
+        )
         _fill(self, n_actions, first, prob, reward, target, np.empty(widest), np.empty(widest, np.int64))
+
+
+@inlined
+def _slots_of(table: AliasTable, n_actions: int, state: int, action: int) -> tuple[int, int, int]:
+    """How many slots an action has in a state, where the first is, and how far apart they are."""
+    if table.interleaved:
+        return table.width, state * (table.width * n_actions) + action, n_actions
+    pair = as_index(state * n_actions + action)
+    if table.width:
+        return table.width, pair * table.width, 1
+    return table.first[pair + 1] - table.first[pair], table.first[pair], 1
 
 
 @compiled
@@ -68,13 +93,7 @@ def _fill(
         begin, count = first[pair], first[pair + 1] - first[pair]
         if count == 0:
             continue
-        width, origin, stride = count, begin, 1
-        if table.width:
-            width, origin, stride = (
-                table.width,
-                pair // n_actions * table.width * n_actions + pair % n_actions,
-                n_actions,
-            )
+        width, origin, stride = _slots_of(table, n_actions, pair // n_actions, pair % n_actions)
         total = 0.0
         for i in range(count):
             total += prob[begin + i]
@@ -92,12 +111,14 @@ def _fill(
         for place in range(width):
             own = order[place]
             other = order[large] if place < large < width else own
-            slot = table.slots[origin + own * stride]
-            slot.threshold = mass[own]
+            at = origin + own * stride
+            slot = table.slots[at]
+            slot.threshold = int(min(mass[own], 1.0) * CERTAIN)
             # Padding has no outcome of its own. It gets the last one, in case rounding leaves it without a partner.
             own_outcome, other_outcome = begin + min(own, count - 1), begin + min(other, count - 1)
-            slot.reward, slot.target = reward[own_outcome], target[own_outcome]
-            slot.other_reward, slot.other_target = reward[other_outcome], target[other_outcome]
+            slot.target, slot.other_target = target[own_outcome], target[other_outcome]
+            if table.reward_varies:
+                table.rewards[2 * at], table.rewards[2 * at + 1] = reward[other_outcome], reward[own_outcome]
             if other != own:
                 mass[other] -= 1 - mass[own]
                 large += mass[other] < 1
@@ -106,14 +127,13 @@ def _fill(
 @inlined
 def _draw(table: AliasTable, n_actions: int, state: int, action: int, draw: float) -> tuple[float, int]:
     """The reward and the target that a uniform `draw` stands for."""
-    width, origin, stride = table.width, state * table.width * n_actions + action, n_actions
-    if not width:
-        pair = as_index(state * n_actions + action)
-        width, origin, stride = table.first[pair + 1] - table.first[pair], table.first[pair], 1
+    width, origin, stride = _slots_of(table, n_actions, state, action)
     scaled = draw * width
-    slot = table.slots[as_index(origin + int(scaled) * stride)]
-    own = scaled - int(scaled) < slot.threshold
-    return select(own, slot.reward, slot.other_reward), np.int64(select(own, slot.target, slot.other_target))  # type: ignore[return-value]
+    at = as_index(origin + int(scaled) * stride)
+    slot = table.slots[at]
+    own = int((scaled - int(scaled)) * CERTAIN) < slot.threshold
+    reward = table.rewards[as_index(2 * at + own if table.reward_varies else state * n_actions + action)]
+    return reward, select(own, np.int64(slot.target), np.int64(slot.other_target))
 
 
 def _start_table(weights: Vector) -> AliasTable:
@@ -192,10 +212,11 @@ def _arrive(env: FiniteEnv, state: int) -> None:
     # Drawing one step ahead lets the next outcome load while the agent is still choosing.
     env.next_draw = uniform(env.rng)
     width, row_bytes = env.moves.width, env.n_actions * SLOT_BYTES
-    if width:
+    if env.moves.interleaved:
         row = np.int64(env.moves.slots.ctypes.data) + (state * width + int(env.next_draw * width)) * row_bytes
+        prefetch(row + row_bytes - 1)
         offset = 0
-        while offset < min(row_bytes, PREFETCH_BYTES):
+        while offset < row_bytes:
             prefetch(row + offset)
             offset += 64
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._jit import Matrix, compiled
+from ..._jit import Matrix, Random, compiled
 from ...envs.interface import Policy, Senses
 from ...features import STATES
 from ...mdp import MDP
@@ -12,9 +12,11 @@ from ...spaces import standardise
 from ..acting import Actor
 from ..base import Agent
 from ..onnx_graph import Graph
+from ..setup import Setup
+from .arguments import fill_weights
 from .exploration import ValuePolicy
 from .export import add_tile_values
-from .policies import FixedPolicy, every_observation
+from .policies import FixedPolicy, PredictionRun, every_observation
 from .values import Sight, ValueRun, locate, read
 
 
@@ -49,11 +51,11 @@ class ValueAgent(Agent):
 
     @weights.setter
     def weights(self, weights: Any) -> None:
-        shape, array = self.weights.shape, np.asarray(weights, float)
-        if array.shape not in ((), shape):
-            raise ValueError(f"the values to set must be one number or have shape {shape}, not {array.shape}")
-        columns = np.broadcast_to(array, shape).reshape(shape[0], -1)
-        self._run.weights = np.tile(columns, self._run.weights.shape[1] // columns.shape[1])
+        self._fill("weights", weights)
+
+    def _fill(self, name: str, given: Any) -> None:
+        run, n_columns = self._run, 0 if isinstance(self, Prediction) else self._run.env.n_actions
+        fill_weights(run.weights, name, given, n_columns, run.env, self.env if run.coder.kind == STATES else None)
 
     def predict(self, obs: Any) -> Any:
         """The value of one observation or of a batch. A control agent gives one for each action, allowed or not."""
@@ -81,10 +83,10 @@ class ValueAgent(Agent):
                 table[~self.env.mask] = -np.inf
         return _read_only(table)
 
-    def _set_table(self, values: Any) -> None:
+    def _set_table(self, name: str, values: Any) -> None:
         if self._run.coder.kind != STATES:
             raise AttributeError("with features the values follow from the weights: set weights")
-        self.weights = values
+        self._fill(name, values)
 
 
 class Prediction(ValueAgent):
@@ -92,11 +94,24 @@ class Prediction(ValueAgent):
 
     stochastic = True
 
+    def __init__(self, setup: Setup, run: PredictionRun) -> None:
+        super().__init__(setup, run)
+        for name, policy in [("policy", run.target), ("behavior", run.behavior)]:
+            if self._arguments.get(name) is not None and policy.stated is not None:
+                self._arguments[name] = policy.stated  # a function, a dict or an agent is saved as its array
+
     def _present(self, columns: Matrix) -> Any:
         return columns[:, 0]
 
     def make_policy(self, sample: bool) -> Policy:
         return self._run.target.as_policy(sample)
+
+    def add_scores(self, graph: Graph) -> str:
+        return graph.op("Gather", self.policy, graph.state)
+
+    def action_probabilities(self, obs: Any, *, mask: Any = None) -> Any:
+        """The chance that the evaluated policy gives each action, for one observation or a batch."""
+        return Actor(self._run.env, Random()).details(self.make_policy(True), obs, mask)
 
     @property
     def values(self) -> Any:
@@ -105,7 +120,7 @@ class Prediction(ValueAgent):
 
     @values.setter
     def values(self, values: Any) -> None:
-        self._set_table(values)
+        self._set_table("values", values)
 
     @property
     def policy(self) -> Any:
@@ -121,7 +136,7 @@ class Prediction(ValueAgent):
         env = self._run.env
         if not env.encoding.n_states:
             raise TypeError(f"a policy is a table only for discrete observations, not {env.encoding.space}")
-        return policy.probs.copy() if len(policy.probs) else Actor(env, 0).table(policy.as_policy(True), True)
+        return policy.probs.copy() if len(policy.probs) else Actor(env, Random()).table(policy.as_policy(True), True)
 
 
 class Control(ValueAgent):
@@ -137,7 +152,8 @@ class Control(ValueAgent):
         coder = self._run.coder
         if coder.n_tilings:
             return add_tile_values(graph, coder, self.weights)
-        return graph.op("Gather", self.q, graph.state)
+        q = self._present(self._predict_rows(every_observation(self._run.env.encoding)))
+        return graph.op("Gather", np.maximum(q, np.finfo(float).min), graph.state)  # above what a mask rules out
 
     @property
     def q(self) -> Any:
@@ -149,7 +165,7 @@ class Control(ValueAgent):
 
     @q.setter
     def q(self, values: Any) -> None:
-        self._set_table(values)
+        self._set_table("q", values)
 
     @property
     def values(self) -> Any:

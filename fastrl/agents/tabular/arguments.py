@@ -6,6 +6,7 @@ import numpy as np
 
 from ... import _checks
 from ..._jit import aligned_zeros
+from ...envs.interface import Env
 from ...features import ROWS, STATES, Coder, make_coder
 from ...mdp import MDP
 from ...mdp.storage import real_array
@@ -56,10 +57,7 @@ def value_fields(
     fields = {**setup.fields, "coder": coder, "weights": weights, "n_step": n_step}
 
     lam = _checks.fraction("lam", lam)
-    refuse_together(
-        n_step=n_step > 1,
-        lam=lam,
-    )
+    refuse_together(n_step=n_step > 1, lam=lam)
     replacing = _checks.choice("trace", trace, ("accumulating", "replacing")) == "replacing"
     if replacing and coder.kind == ROWS and not np.isin(coder.value, (0, 1)).all():
         raise ValueError("trace='replacing' needs features that are all 0 or 1")
@@ -68,7 +66,7 @@ def value_fields(
     fields["plain"] = coder.is_table and not lam
 
     size = FIRST_MONTE_CARLO_STEPS if n_step == 0 else 1 << n_step.bit_length()
-    if coder.kind != STATES:
+    if coder.kind != STATES or double:
         fields["sight"] = Sight(coder, shape[1], size)
     if n_step != 1:
         fields["trail"] = Trail(size, coder, fields.get("sight"), shape[1])
@@ -99,28 +97,32 @@ def exploration_fields(epsilon: Any, temperature: Any, default_epsilon: float = 
 
 
 def _initialise(weights: Any, setup: Setup, coder: Coder, n_columns: int, values: Any, given_weights: Any) -> None:
-    tables = weights.reshape(len(weights), -1, max(n_columns, 1))  # double learning has two
-    if values is not None or given_weights is not None:
-        refuse_together(initial_values=values is not None, initial_weights=given_weights is not None)
-        name, given = ("initial_weights", given_weights) if values is None else ("initial_values", values)
-        array = real_array(name, given)
-        if values is not None and (coder.kind == ROWS or (array.ndim and coder.kind != STATES)):
-            raise ValueError("these features cannot represent every initial_values: give initial_weights")
-        shapes = [(), (len(weights),)] + [(len(weights), n_columns)] * bool(n_columns)
-        if array.shape not in shapes:
-            raise ValueError(f"{name} must be a number or have shape {shapes[-1]}, not {array.shape}")
-        tables[...] = array.reshape(len(array), 1, -1) if array.ndim else array
-        if values is not None:
-            tables /= max(coder.n_tilings, 1)
-        mdp = setup.source.env
-        if coder.kind == STATES and isinstance(mdp, MDP):
-            tables[mdp.terminal] = 0
-        _fill_forbidden(tables, setup, coder, n_columns, 0.0)  # a planner's q has -inf there
-        if not (abs(tables) < LARGEST_ERROR).all():
-            raise ValueError(f"{name} must be finite, and smaller than {LARGEST_ERROR:g}")
-    _fill_forbidden(tables, setup, coder, n_columns, -np.inf)
+    refuse_together(initial_values=values is not None, initial_weights=given_weights is not None)
+    if values is not None and (coder.kind == ROWS or (np.ndim(values) and coder.kind != STATES)):
+        raise ValueError("these features cannot represent every initial_values: give initial_weights")
+    mdp = setup.source.env if coder.kind == STATES else None
+    if values is not None:
+        fill_weights(weights, "initial_values", values, n_columns, setup.env, mdp)
+        weights /= max(coder.n_tilings, 1)
+    elif given_weights is not None or setup.env.masked:
+        fill_weights(
+            weights, "initial_weights", 0.0 if given_weights is None else given_weights, n_columns, setup.env, mdp
+        )
 
 
-def _fill_forbidden(tables: Any, setup: Setup, coder: Coder, n_columns: int, value: float) -> None:
-    if n_columns and setup.env.masked and coder.kind == STATES and isinstance(setup.source.env, MDP):
-        np.copyto(tables, value, where=setup.env.masks.forbidden[:, None])
+def fill_weights(weights: Any, name: str, given: Any, n_columns: int, env: Env, mdp: Any) -> None:
+    """Write a number, one for each row, or one for each entry. If `mdp` is an MDP, the rows are its states."""
+    array, shape = real_array(name, given), (len(weights), max(n_columns, 1))
+    shapes = [(), shape[:1]] + [shape] * bool(n_columns)
+    if array.shape not in shapes:
+        raise ValueError(f"{name} must be a number or have shape {shapes[-1]}, not {array.shape}")
+    table = np.empty(shape)
+    table[...] = array.reshape(len(array), -1) if array.ndim else array
+    forbidden: Any = False
+    if isinstance(mdp, MDP):
+        table[mdp.terminal] = 0
+        forbidden = env.masks.forbidden if n_columns and env.masked else False
+    if not ((abs(table) < LARGEST_ERROR) | forbidden).all():  # a planner's q has -inf where it is forbidden
+        raise ValueError(f"{name} must be finite, and smaller than {LARGEST_ERROR:g}")
+    np.copyto(table, -np.inf, where=forbidden)
+    weights.reshape(shape[0], -1, shape[1])[...] = table[:, None]  # double learning has two sets

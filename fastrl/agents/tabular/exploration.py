@@ -1,13 +1,19 @@
 """How the control methods choose: epsilon-greedy, or by a softmax with a temperature."""
 
+from typing import Any
+
 import numpy as np
 
-from ..._jit import Random, Vector, compiled, inlined
+from ..._jit import Random, Vector, as_index, compiled, inlined, select, uniform, vector_at
+from ..._jit.blocks import BLOCK, above, exp, first_lanes, load, running_sums, store, total
+from ..._jit.ranking import lowest_bit
 from ...envs.interface import Policy, Senses
 from ...schedules import Schedule, value_at
-from ..choices import best_score, draw_action, epsilon_greedy, greedy
+from ..choices import allowed_lanes, best_score, epsilon_greedy, greedy
 from .trail import TrailRun
 from .values import DIVERGED, Sight, locate, read
+
+LOWEST_TEMPERATURE = 1e-300  # whose reciprocal is still finite
 
 
 class ControlRun(TrailRun):
@@ -16,25 +22,37 @@ class ControlRun(TrailRun):
     double: bool  # the weights are two sets side by side
 
 
+@inlined
+def _odds(q: Vector, senses: Senses, start: int, best: float, temperature: float) -> Any:
+    """The softmax's chances for a block of actions, relative to that of the best action."""
+    block = load(q, start, allowed_lanes(len(q), senses.masked, senses.allowed, start), -np.inf)
+    return exp((block - best) * (1 / max(temperature, LOWEST_TEMPERATURE)))
+
+
 @compiled
-def _softmax(q: Vector, senses: Senses, temperature: float) -> float:
-    """Write the probabilities to the senses, and return the mean of `q` under them."""
-    probs, best, total, mean = senses.probs, best_score(q, senses), 0.0, 0.0
-    for action in range(len(q)):
-        probs[action] = np.exp((q[action] - best) / temperature) if not senses.masked or senses.allowed[action] else 0
-        total += probs[action]
-        mean += probs[action] * q[action] if probs[action] else 0.0
-    if not total >= 1:
-        raise FloatingPointError(DIVERGED)
-    for action in range(len(q)):
-        probs[action] *= 1 / total
-    return mean / total
+def _softmax_mean(q: Vector, senses: Senses, temperature: float) -> float:
+    best, mass, weighted = best_score(q, senses), 0.0, 0.0
+    for start in range(0, len(q), BLOCK):
+        odds = _odds(q, senses, start, best, temperature)
+        mass += total(odds)
+        weighted += total(odds * load(q, start, above(odds, 0.0), 0.0))
+    return weighted / mass
 
 
 @compiled
 def _draw_softmax(q: Vector, senses: Senses, temperature: float, rng: Random) -> int:
-    _softmax(q, senses, temperature)
-    return draw_action(senses.probs, rng)
+    best, chosen, mass = best_score(q, senses), 0, 0.0
+    if len(q) > BLOCK:  # each block takes over with its share of the odds so far
+        for start in range(0, len(q), BLOCK):
+            share = total(_odds(q, senses, start, best, temperature))
+            mass += share
+            chosen = select(uniform(rng) * mass < share, start, chosen)
+    odds = _odds(q, senses, chosen, best, temperature)
+    possible = above(odds, 0.0)
+    if not possible:
+        raise FloatingPointError(DIVERGED)
+    passed = above(running_sums(odds), uniform(rng) * total(odds)) & possible
+    return as_index(chosen + lowest_bit(passed or possible))  # only rounding can leave none passed
 
 
 @inlined
@@ -48,20 +66,24 @@ def expected_value(run: ControlRun, q: Vector) -> float:
     """The mean of `q` over the action that `explore` would choose now."""
     env, level = run.env, value_at(run.exploration, run.steps)
     if run.softmax:
-        return _softmax(q, env, level)
-    total, n_allowed = 0.0, 0
+        return _softmax_mean(q, env, level)
+    summed, n_allowed = 0.0, 0
     for action in range(len(q)):
         if not env.masked or env.allowed[action]:
-            total, n_allowed = total + q[action], n_allowed + 1
-    return (1 - level) * best_score(q, env) + level * total / n_allowed
+            summed, n_allowed = summed + q[action], n_allowed + 1
+    return (1 - level) * best_score(q, env) + level * summed / n_allowed
 
 
 @inlined
-def mean_of_halves(both: Vector, out: Vector) -> Vector:
+def mean_of_halves(both: Vector, sight: Sight) -> Vector:
     """The action values by which double learning acts."""
-    for action in range(len(out)):
-        out[action] = 0.5 * (both[action] + both[len(out) + action])
-    return out
+    n_actions = len(both) >> 1
+    for start in range(0, n_actions, BLOCK):
+        lanes = first_lanes(n_actions - start)
+        store(
+            sight.mean, start, BLOCK, 0.5 * (load(both, start, lanes, 0.0) + load(both, n_actions + start, lanes, 0.0))
+        )
+    return vector_at(sight.mean, 0, n_actions)
 
 
 class ValuePolicy(Policy):
@@ -78,5 +100,5 @@ def _choose(policy: ValuePolicy, senses: Senses, rng: Random) -> int:
     run = policy.run
     q = read(run, policy.sight, locate(run, policy.sight, senses, 0))
     if run.double:
-        q = mean_of_halves(q, senses.probs)
+        q = mean_of_halves(q, policy.sight)
     return explore(run, q, senses, rng) if policy.sample else greedy(q, senses)

@@ -1,7 +1,8 @@
 """The fixed policies of prediction: the one that is evaluated, and the one that acts."""
 
-from collections.abc import Mapping
-from typing import Any
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from ..._jit import (
     inlined,
     uniform,
 )
-from ...envs.interface import Env, Policy, Senses
+from ...envs.interface import Env, Policy, Senses, check_same_spaces
 from ...mdp import MDP
 from ...mdp.policies import policy_array
 from ...mdp.storage import SUM_TOLERANCE, real_array
@@ -28,6 +29,7 @@ from ..choices import draw_action, greedy
 from ..setup import Setup
 from .trail import TrailRun
 
+MOST_TABULATED_STATES = 2**14  # beyond this a function is asked at each step, and not once for every state
 UNCOVERED = "behavior must give a chance to every action that policy may take"
 
 
@@ -40,6 +42,8 @@ class FixedPolicy(Policy):
     ask: PythonCall  # from `obs` to `row`
     obs: Vector
     row: Vector  # the probabilities for the latest observation
+
+    stated: ClassVar[Any] = None  # the array that this policy was made from, if any
 
     def __init__(self, env: Env, table: tuple[Matrix, Matrix] | None, function: Any, sample: bool = True) -> None:
         super().__init__(choose=_draw if sample else _likeliest, row=np.zeros(env.n_actions))
@@ -82,6 +86,8 @@ def _fill_row(policy: FixedPolicy, senses: Senses) -> None:
         if row[action] and not allowed:
             raise ValueError("the policy gives a chance to an action that is not allowed")
         total += row[action]
+    if not total:
+        raise ValueError("the policy gives no action for an observation that has come up")
     for action in range(len(row)):
         senses.probs[action] = row[action] = row[action] / total
 
@@ -127,9 +133,13 @@ def policy_fields(setup: Setup, policy: Any, behavior: Any) -> dict[str, Any]:
     target = _fixed_policy("policy", policy, setup)
     acting = target if behavior is None else _fixed_policy("behavior", behavior, setup)
     tabulated = bool(len(target.probs) and len(acting.probs))
-    if behavior is not None and tabulated and (uncovered := (target.probs > 0) & (acting.probs == 0)).any():
-        state, action = np.argwhere(uncovered)[0]
-        raise ValueError(f"{UNCOVERED}, but never takes action number {action} in state number {state}")
+    if behavior is not None and tabulated:
+        uncovered = (target.probs > 0) & (acting.probs == 0) & acting.probs.any(1, keepdims=True)
+        if uncovered.any():
+            state, action = np.argwhere(uncovered)[0]
+            raise ValueError(f"{UNCOVERED}, but never takes action number {action} in state number {state}")
+    if tabulated and not isinstance(setup.source.env, MDP):  # only the slower path notices a state with no answer
+        tabulated = all(policy.probs.any(1).all() for policy in (target, acting))
     return {"target": target, "behavior": acting, "off_policy": behavior is not None, "tabulated": tabulated}
 
 
@@ -140,24 +150,51 @@ def every_observation(encoding: Encoding) -> Matrix:
 
 def _fixed_policy(name: str, policy: Any, setup: Setup) -> FixedPolicy:
     env, mdp = setup.env, setup.source.env
-    n_states = env.encoding.n_states
+    n_states, is_model = env.encoding.n_states, isinstance(mdp, MDP)
     if isinstance(policy, Agent):
-        policy = policy.policy if n_states else policy.act
-    if isinstance(policy, str):
-        if policy != "random":
+        check_same_spaces(policy._run.env, env)
+        agent: Any = policy
+        policy = agent.policy if n_states else agent.action_probabilities if agent.stochastic else agent.act
+    if policy is None or isinstance(policy, str):
+        if policy not in (None, "random"):
             raise ValueError(f"the only {name} that has a name is 'random', not {policy!r}")
-        policy = None
-    if isinstance(mdp, MDP):
+        if not is_model:
+            return FixedPolicy(env, None, None)
         allowed = ~env.masks.forbidden if env.masked else np.ones((n_states, env.n_actions))
-        table = allowed / allowed.sum(1, keepdims=True) if policy is None else policy_array(mdp._storage, policy)
-        return FixedPolicy(env, _checked_table(name, table, env, mdp._storage.terminal), None)
-    if policy is None or callable(policy):
-        return FixedPolicy(env, None, policy)
-    if isinstance(policy, Mapping):
-        return FixedPolicy(env, None, policy.__getitem__)
-    if not n_states:
+        return FixedPolicy(env, _checked_table(name, allowed / allowed.sum(1, keepdims=True), env, mdp), None)
+    if is_model:
+        table = _asked_twice(name, policy, lambda: policy_array(mdp._storage, policy))
+    elif callable(policy) or isinstance(policy, Mapping):
+        function = policy if callable(policy) else policy.__getitem__
+        if not 0 < n_states <= MOST_TABULATED_STATES:
+            return FixedPolicy(env, None, function)
+        table = _asked_twice(name, policy, lambda: _tabulate(function, env))
+    elif n_states:
+        table = policy
+    else:
         raise TypeError(f"on {env.encoding.space}, {name} must be a function of the observation, an agent or 'random'")
-    return FixedPolicy(env, _checked_table(name, policy, env, np.zeros(n_states, bool)), None)
+    table = real_array(name, table).copy()
+    fixed = FixedPolicy(env, _checked_table(name, table, env, mdp), None)
+    vars(fixed).update(stated=table)
+    return fixed
+
+
+def _asked_twice(name: str, policy: Any, tabulate: Callable[[], Any]) -> Any:
+    """A function that draws its action would be frozen into one arbitrary deterministic policy."""
+    table = tabulate()
+    if callable(policy) and not np.array_equal(table, tabulate()):
+        raise ValueError(f"{name} gives different answers for one state: return the probabilities, and do not draw")
+    return table
+
+
+def _tabulate(function: Any, env: Env) -> Matrix:
+    """A space may hold observations that never come up. Where a lookup fails, the row is left at 0."""
+    rows = every_observation(env.encoding) - env.encoding.firsts
+    table = np.zeros((len(rows), env.n_actions))
+    for state, row in enumerate(rows):
+        with contextlib.suppress(LookupError):
+            table[state] = _answer(function, env, row)
+    return table
 
 
 def _answer(function: Any, env: Env, row: Vector) -> Vector:
@@ -185,9 +222,9 @@ def _only(batch: Any) -> Any:
     return batch[0] if batch.ndim > 1 else batch.item()
 
 
-def _checked_table(name: str, policy: Any, env: Env, terminal: Flags) -> tuple[Matrix, Matrix]:
+def _checked_table(name: str, table: Any, env: Env, mdp: Any) -> tuple[Matrix, Matrix]:
     """Probabilities and their running sums, from (states,) action numbers or (states, actions) probabilities."""
-    table, shape = real_array(name, policy), (env.encoding.n_states, env.n_actions)
+    shape = env.encoding.n_states, env.n_actions
     grid = tuple(env.encoding.counts.tolist())  # a Tuple of Discrete parts may have an axis for each
     if table.shape in (shape[:1], grid):
         probs = (table.reshape(-1, 1) == np.arange(env.n_actions)).astype(float)
@@ -198,7 +235,13 @@ def _checked_table(name: str, policy: Any, env: Env, terminal: Flags) -> tuple[M
             f"{name} must be ({shape[0]},) action numbers or {shape} probabilities, not of shape {table.shape}"
         )
     cumulative = np.empty((shape[0], shape[1] - 1))
-    if (state := _normalise(probs, cumulative, env.masks.forbidden, terminal.copy())) >= 0:
+    if isinstance(mdp, MDP):
+        state = _normalise(probs, cumulative, env.masks.forbidden, mdp._storage.terminal.copy())
+    else:
+        unanswered = ~probs.any(1) & (table.size == probs.size and env.n_actions > 1)
+        state = _normalise(probs, cumulative, env.masks.forbidden, unanswered)
+        probs[unanswered] = 0
+    if state >= 0:
         raise ValueError(
             f"in state number {state}, {name} gives {table.reshape(shape[0], -1)[state].squeeze()}: it must be an "
             f"allowed action of 0 to {shape[1] - 1}, or probabilities of the allowed actions that sum to 1"
@@ -207,12 +250,12 @@ def _checked_table(name: str, policy: Any, env: Env, terminal: Flags) -> tuple[M
 
 
 @compiled
-def _normalise(probs: Matrix, cumulative: Matrix, forbidden: FlagTable, terminal: Flags) -> int:
+def _normalise(probs: Matrix, cumulative: Matrix, forbidden: FlagTable, ignored: Flags) -> int:
     """Make each row sum to 1, and fill `cumulative`. Returns the first state whose row is wrong, or -1."""
     for state in range(len(probs)):
         row, total, last = probs[state], 0.0, 0
         for action in range(len(row)):
-            if terminal[state]:
+            if ignored[state]:
                 row[action] = 1 / len(row)
             if row[action]:
                 if row[action] < 0 or (len(forbidden) and forbidden[state, action]):

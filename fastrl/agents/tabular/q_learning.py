@@ -5,13 +5,25 @@ from typing import Any
 from ... import _checks
 from ..._jit import as_index, below, compiled, vector_at
 from ...envs.run import proceed, step
-from ...schedules import Schedule
-from ..choices import best_score, fair_greedy
+from ...schedules import Schedule, value_at
+from ..choices import best_score, epsilon_greedy, fair_greedy
 from ..setup import Setup
 from .agents import Control
 from .arguments import Rate, exploration_fields, refuse_together, value_fields
 from .exploration import ControlRun, explore, mean_of_halves
-from .values import here, look, step_size, update, update_traced
+from .values import here, look, step_size, update, update_entry, update_traced
+
+
+@compiled
+def _table_loop(run: ControlRun) -> None:
+    """`_loop` for a table of states, epsilon-greedy and without traces, which is spared the tests of those options."""
+    env, q = run.env, run.weights
+    while proceed(run):
+        state = env.state
+        action = epsilon_greedy(q[state], env, value_at(run.exploration, run.steps), run.rng)
+        reward, terminated, _ = step(run, action)
+        target = reward if terminated else reward + run.gamma * best_score(q[env.state], env)
+        update_entry(run, state, action, target, step_size(run), 1.0)
 
 
 @compiled
@@ -38,7 +50,7 @@ def _double_loop(run: ControlRun) -> None:
     env, place, n_actions = run.env, -1, run.env.n_actions
     while proceed(run):
         place = here(run) if place < 0 else place
-        action = explore(run, mean_of_halves(look(run, place), env.probs), env, run.rng)
+        action = explore(run, mean_of_halves(look(run, place), run.sight), env, run.rng)
         reward, terminated, truncated = step(run, action)
         next_place, own, target = here(run), below(run.rng, 2) * n_actions, reward
         if not terminated:  # the set that learns picks the next action, and the other one values it
@@ -75,8 +87,9 @@ class QLearning(Control):
         refuse_together(double=double, lam=lam)
         setup = Setup(env, gamma, seed)
         start = initial_values, initial_weights
+        simple = features is None and temperature is None and not lam
         run = ControlRun(
-            loop=_double_loop if double else _loop,
+            loop=_double_loop if double else _table_loop if simple else _loop,
             double=double,
             **exploration_fields(epsilon, temperature),
             **value_fields(

@@ -8,6 +8,7 @@ and catches up when it is read. Before a small `scale` costs precision, all rows
 import numpy as np
 
 from ..._jit import Flags, Index, Ints, Matrix, Struct, Vector, as_index, compiled, inlined
+from ..._jit.blocks import BLOCK, first_lanes, load, store, where_above
 
 SMALLEST_SCALE, LARGEST_SCALE = 2.0**-16, 2.0**4
 NEGLIGIBLE_TRACE = 1e-12
@@ -88,6 +89,27 @@ def _rescale(traces: Traces, weights: Matrix) -> None:
 
 
 @compiled
+def step_dense(
+    traces: Traces, weights: Matrix, x: Vector, column: int, decay: float, ratio: float, change: float, replace: bool
+) -> None:
+    """The textbook step. Dense features read every row at every step, so nothing is gained by waiting."""
+    z, one_column = traces.eligibility, weights.shape[1] == 1
+    for start in range(0, z.size, BLOCK):
+        lanes = first_lanes(z.size - start)
+        trace = load(z, start, lanes, 0.0) * decay
+        trace = where_above(trace * trace, NEGLIGIBLE_TRACE**4, trace, 0.0)
+        if one_column:
+            visit = ratio * load(x, start, lanes, 0.0)
+            trace = where_above(visit, 0.0, visit, trace) if replace else trace + visit
+        store(z, start, z.size - start, trace)
+        store(weights, start, z.size - start, load(weights, start, lanes, 0.0) + change * trace)
+    for row in range(0 if one_column else len(x)):
+        added = ratio * x[row] - (x[row] * z[row, as_index(column)] if replace else 0.0)
+        z[row, as_index(column)] += added
+        weights[row, as_index(column)] += change * added
+
+
+@compiled
 def show(traces: Traces, weights: Matrix, shown: bool) -> None:
     """Bring the weights up to date for users, or undo that. A row that a user has written to stays as it is."""
     if shown == traces.shown:
@@ -102,11 +124,12 @@ def show(traces: Traces, weights: Matrix, shown: bool) -> None:
             if shown:
                 weights[row, column] = value
             untouched &= weights[row, column] == value
-        if not untouched and not shown:
-            traces.paid[row] = traces.total
-        elif not shown:
+        if not shown:
+            if not untouched:
+                traces.paid[row] = traces.total
             for column in range(weights.shape[1]):
-                weights[row, column] = traces.behind[i, column]
+                weights[row, column] = traces.behind[i, column] if untouched else weights[row, column]
+                traces.behind[i, column] = 0.0  # so that equal runs save equal files
 
 
 @compiled

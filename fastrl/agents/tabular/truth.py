@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ... import _checks
 from ..._jit import Vector
 from ...mdp import MDP
 from ...planning import evaluate_policy, solve, visitation
@@ -14,10 +15,12 @@ class Truth:
     """A callback for `learn` that records how far one agent is from the exact answer. It never changes the run.
 
     `mdp` is needed only if the agent learns in something else, such as the Gymnasium environment that it models.
-    Each attribute is an array with an entry for each call.
+    It runs once in `every` steps, by default `learn`'s `callback_every`, and each result has an entry for each call.
     """
 
-    def __init__(self, mdp: MDP | None = None) -> None:
+    def __init__(self, mdp: MDP | None = None, *, every: int | None = None) -> None:
+        if every is not None:
+            self.every = _checks.count("every", every)
         if mdp is not None and not isinstance(mdp, MDP):
             raise TypeError(f"Truth takes an MDP or nothing, not {mdp!r}: pass rl.Truth() as the callback")
         self._mdp = mdp

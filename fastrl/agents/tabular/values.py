@@ -6,15 +6,17 @@ a slot that holds its active tiles. A plain table is read and updated in line, a
 """
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 import numpy as np
 
-from ..._jit import Ints, Matrix, Struct, Vector, as_index, compiled, inlined, vector_at
+from ..._jit import Ints, Matrix, Struct, Vector, aligned_zeros, as_index, compiled, inlined, vector_at
+from ..._jit.blocks import BLOCK, first_lanes, load, splat, store, total
 from ...envs.interface import Senses
 from ...envs.run import Run
 from ...features import CELLS, GROUPS, ROWS, STATES, TILES, Coder, find_tiles
 from ...schedules import Schedule, value_at
-from .traces import Traces, catch_up, clear, fade, mark, show
+from .traces import Traces, catch_up, clear, fade, mark, show, step_dense
 
 # Far beyond any real value, and far enough from overflow that the weights are still finite when it is reached.
 LARGEST_ERROR = 1e100
@@ -27,14 +29,16 @@ DIVERGED = (
 class Sight(Struct):
     """Working arrays for reading values. A run has its own, and so has each policy."""
 
-    row: Vector
+    row: Vector  # this and `mean` have room for whole blocks
+    mean: Vector  # of the two sets of double learning
     active: Ints  # the active tiles of each slot
 
     changing = growing = ("active",)
-    unsaved = ("row",)
+    unsaved = ("row", "mean")
 
     def __init__(self, coder: Coder, n_columns: int, n_slots: int = 1) -> None:
-        super().__init__(row=np.zeros(n_columns), active=np.zeros(n_slots * coder.n_tilings, np.int64))
+        row, mean = aligned_zeros((2, n_columns + -n_columns % BLOCK))
+        super().__init__(row=row, mean=mean, active=np.zeros(n_slots * coder.n_tilings, np.int64))
         self.least_active, self.n_features = len(self.active), coder.n_features
 
     def check(self) -> None:
@@ -60,7 +64,7 @@ class ValueRun(Run):
     replacing: bool
     traces: Traces  # only if lam > 0
 
-    unsaved = ("coder",)
+    unsaved: ClassVar[tuple[str, ...]] = ("coder", "visit_scale", "visit_power", "lam")
     for_acting = ("weights",)
 
     def cut_episode(self) -> None:
@@ -112,18 +116,32 @@ def _features(coder: Coder, sight: Sight, place: int) -> tuple[Ints, Vector]:
 
 
 @inlined
-def _product(weights: Matrix, index: Ints, value: Vector, column: int) -> float:
-    total = 0.0
+def _product(run: ValueRun, index: Ints, value: Vector, column: int) -> float:
+    weights = run.weights
+    if run.coder.dense and weights.shape[1] == 1:
+        sums = splat(0.0)
+        for start in range(0, len(value), BLOCK):
+            lanes = first_lanes(len(value) - start)
+            sums += load(value, start, lanes, 0.0) * load(weights, start, lanes, 0.0)
+        return total(sums)
+    product = 0.0
     for i in range(len(index)):
-        total += value[i] * weights[as_index(index[i]), as_index(column)]
-    return total
+        product += value[i] * weights[as_index(index[i]), as_index(column)]
+    return product
 
 
 @compiled
 def _combine(run: ValueRun, sight: Sight, place: int) -> None:
     index, value = _features(run.coder, sight, place)
-    for column in range(len(sight.row)):
-        sight.row[column] = _product(run.weights, index, value, column)
+    n_columns = run.weights.shape[1]
+    if n_columns == 1:
+        sight.row[0] = _product(run, index, value, 0)
+        return
+    for start in range(0, n_columns, BLOCK):
+        sums, lanes = splat(0.0), first_lanes(n_columns - start)
+        for i in range(len(index)):
+            sums += value[i] * load(run.weights, index[i] * n_columns + start, lanes, 0.0)
+        store(sight.row, start, BLOCK, sums)
 
 
 @inlined
@@ -140,7 +158,7 @@ def read(run: ValueRun, sight: Sight, place: int) -> Vector:
 def _catch_up(run: ValueRun, place: int) -> None:
     if run.coder.kind < TILES:
         catch_up(run.traces, run.weights, as_index(place))
-    else:
+    elif not run.coder.dense:
         index, _ = _features(run.coder, run.sight, place)
         for i in range(len(index)):
             catch_up(run.traces, run.weights, as_index(index[i]))
@@ -200,9 +218,15 @@ def update(run: ValueRun, place: int, column: int, target: float, rate: float) -
 @compiled
 def _update_linear(run: ValueRun, place: int, column: int, target: float, rate: float) -> None:
     index, value = _features(run.coder, run.sight, place)
-    change = _checked(rate * (target - _product(run.weights, index, value, column)))
-    for i in range(len(index)):
-        run.weights[as_index(index[i]), as_index(column)] += change * value[i]
+    change = _checked(rate * (target - _product(run, index, value, column)))
+    if run.coder.dense and run.weights.shape[1] == 1:
+        for start in range(0, len(value), BLOCK):
+            lanes = first_lanes(len(value) - start)
+            moved = load(run.weights, start, lanes, 0.0) + change * load(value, start, lanes, 0.0)
+            store(run.weights, start, len(value) - start, moved)
+    else:
+        for i in range(len(index)):
+            run.weights[as_index(index[i]), as_index(column)] += change * value[i]
 
 
 @compiled
@@ -212,14 +236,20 @@ def update_traced(run: ValueRun, place: int, column: int, target: float, ratio: 
     Without `carry` the traces start afresh.
     """
     traces, weights, place, column = run.traces, run.weights, as_index(place), as_index(column)
+    decay = ratio * run.gamma * run.lam if carry else 0.0
+    if run.coder.dense:
+        index, value = _features(run.coder, run.sight, place)
+        change = _checked(step_size(run) * (target - _product(run, index, value, column)))
+        step_dense(traces, weights, value, column, decay, ratio, change, run.replacing)
+        return
     _catch_up(run, place)
-    fade(traces, weights, ratio * run.gamma * run.lam if carry else 0.0)
+    fade(traces, weights, decay)
     if run.coder.kind < TILES:
         error = _checked(target - weights[place, column])
         mark(traces, place, column, ratio * _count_visit(run, place, column, 1.0), run.replacing)
     else:
         index, value = _features(run.coder, run.sight, place)
-        error = _checked(target - _product(weights, index, value, column))
+        error = _checked(target - _product(run, index, value, column))
         for i in range(len(index)):
             mark(traces, as_index(index[i]), column, ratio * value[i], run.replacing)
     traces.total += step_size(run) * error * traces.scale

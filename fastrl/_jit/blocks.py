@@ -1,0 +1,203 @@
+"""`BLOCK` float64 numbers as one value in compiled code, for loops too short for LLVM to vectorise.
+
+Arithmetic mixes blocks and plain numbers. The bits of `lanes` say which numbers of a block count.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+from .functions import inlined
+
+BLOCK = 8
+INT32, WORD = ir.IntType(32), ir.IntType(64)
+VECTOR = ir.VectorType(ir.DoubleType(), BLOCK)
+LOWEST_EXPONENT = -200.0  # far from denormal numbers, and from mattering beside 1
+ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number, and leaves that in the lowest bits
+
+
+class _BlockType(types.Type):
+    pass
+
+
+_BLOCK = _BlockType("block")
+register_model(_BlockType)(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
+
+
+def emit_splat(builder: Any, scalar: Any) -> Any:
+    single = builder.insert_element(ir.VectorType(scalar.type, BLOCK)(None), scalar, INT32(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(INT32, BLOCK)(None))
+
+
+def emit_reduce(builder: Any, combine: Callable[[Any, Any], Any], vector: Any) -> Any:
+    for distance in (4, 2, 1):
+        partners = ir.VectorType(INT32, BLOCK)([lane ^ distance for lane in range(BLOCK)])
+        vector = combine(vector, builder.shuffle_vector(vector, vector, partners))
+    return builder.extract_element(vector, INT32(0))
+
+
+def emit_bits(builder: Any, flags: Any) -> Any:
+    return builder.zext(builder.bitcast(flags, ir.IntType(BLOCK)), WORD)
+
+
+def emit_load(context: Any, builder: Any, kind: Any, array: Any, start: Any, lanes: Any, fill: Any) -> Any:
+    name = f"masked.load.v{BLOCK}f{kind.dtype.bitwidth}.p0"
+    pointer = _pointer(context, builder, kind, array, start)
+    return _llvm(builder, name, fill.type, pointer, INT32(4), _mask(builder, lanes), fill)
+
+
+def _pointer(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> Any:
+    data = builder.gep(context.make_array(kind)(context, builder, array).data, [start])
+    return builder.bitcast(data, ir.VectorType(context.get_data_type(kind.dtype), BLOCK).as_pointer())
+
+
+def _mask(builder: Any, lanes: Any) -> Any:
+    lane_bits = ir.VectorType(WORD, BLOCK)([1 << lane for lane in range(BLOCK)])
+    return builder.icmp_unsigned("==", builder.and_(emit_splat(builder, lanes), lane_bits), lane_bits)
+
+
+def _llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), arguments)
+
+
+def _as_blocks(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
+    return [
+        value if kind == _BLOCK else emit_splat(builder, context.cast(builder, value, kind, types.float64))
+        for kind, value in zip(kinds, values, strict=True)
+    ]
+
+
+def _define(function: Any, instruction: str) -> None:
+    class Typing(AbstractTemplate):
+        key = function
+
+        def generic(self, arguments: Any, keywords: Any) -> Any:
+            return _BLOCK(*arguments) if _BLOCK in arguments else None
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return getattr(builder, instruction)(*_as_blocks(context, builder, signature.args, values), flags=["contract"])
+
+    infer_global(function)(Typing)
+    for pair in [(_BlockType, _BlockType), (_BlockType, types.Number), (types.Number, _BlockType)]:
+        lower_builtin(function, *pair)(emit)
+
+
+for _name in ("add", "sub", "mul"):
+    _define(getattr(operator, _name), f"f{_name}")
+    _define(getattr(operator, f"i{_name}"), f"f{_name}")
+
+
+@inlined
+def first_lanes(count: int) -> int:
+    return (1 << min(count, BLOCK)) - 1
+
+
+@intrinsic
+def splat(typing_context: Any, number: Any) -> Any:
+    return _BLOCK(types.float64), lambda context, builder, _, values: emit_splat(builder, values[0])
+
+
+@intrinsic
+def load(typing_context: Any, array: Any, start: Any, lanes: Any, fill: Any) -> Any:
+    """A block of a contiguous float64 array, by flat index. The other lanes get `fill`; their memory is not read."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit_load(context, builder, array, values[0], values[1], values[2], emit_splat(builder, values[3]))
+
+    return _BLOCK(array, types.int64, types.int64, types.float64), emit
+
+
+@intrinsic
+def store(typing_context: Any, array: Any, start: Any, count: Any, block: Any) -> Any:
+    """Write up to `count` numbers to a float64 or an int64 array. Only a whole block can be read back at once."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer, whole = _pointer(context, builder, array, *values[:2]), array.dtype == types.int64
+        numbers = builder.fptosi(values[3], ir.VectorType(WORD, BLOCK)) if whole else values[3]
+        with builder.if_else(builder.icmp_signed(">=", values[2], WORD(BLOCK))) as (full, partial):
+            with full:
+                builder.store(numbers, pointer, align=8)
+            with partial:
+                mask = _mask(builder, builder.sub(builder.shl(WORD(1), values[2]), WORD(1)))
+                name = f"masked.store.v{BLOCK}{'i' if whole else 'f'}64.p0"
+                _llvm(builder, name, ir.VoidType(), numbers, pointer, INT32(8), mask)
+        return context.get_dummy_value()
+
+    return types.none(array, types.int64, types.int64, _BLOCK), emit
+
+
+@intrinsic
+def floor(typing_context: Any, block: Any) -> Any:
+    return _BLOCK(_BLOCK), lambda context, builder, _, values: _llvm(builder, f"floor.v{BLOCK}f64", VECTOR, *values)
+
+
+@intrinsic
+def total(typing_context: Any, block: Any) -> Any:
+    return types.float64(_BLOCK), lambda context, builder, _, values: emit_reduce(builder, builder.fadd, values[0])
+
+
+@intrinsic
+def running_sums(typing_context: Any, block: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        sums = values[0]
+        for distance in (1, 2, 4):
+            earlier = ir.VectorType(INT32, BLOCK)([(lane - distance) % (2 * BLOCK) for lane in range(BLOCK)])
+            sums = builder.fadd(sums, builder.shuffle_vector(sums, VECTOR(None), earlier))
+        return sums
+
+    return _BLOCK(_BLOCK), emit
+
+
+@intrinsic
+def above(typing_context: Any, block: Any, bound: Any) -> Any:
+    """The lanes that exceed `bound`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit_bits(builder, builder.fcmp_ordered(">", values[0], emit_splat(builder, values[1])))
+
+    return types.int64(_BLOCK, types.float64), emit
+
+
+@intrinsic
+def where_above(typing_context: Any, test: Any, bound: Any, if_true: Any, if_false: Any) -> Any:
+    """`np.where(test > bound, if_true, if_false)`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        left, right, *choices = _as_blocks(context, builder, signature.args, values)
+        return builder.select(builder.fcmp_ordered(">", left, right), *choices)
+
+    return _BLOCK(test, bound, if_true, if_false), emit
+
+
+@intrinsic
+def _power_of_two(typing_context: Any, rounded: Any) -> Any:
+    """2^n, from n + ROUNDER."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        words = ir.VectorType(WORD, BLOCK)
+        exponents = builder.add(builder.bitcast(values[0], words), words([1023] * BLOCK))
+        return builder.bitcast(builder.shl(exponents, words([52] * BLOCK)), VECTOR)
+
+    return _BLOCK(_BLOCK), emit
+
+
+@inlined
+def exp(x: Any) -> Any:
+    """For x <= 0, to 12 digits. It is 0 for NaN and below LOWEST_EXPONENT. With x = n ln 2 + r, it is 2^n exp(r)."""
+    clipped = where_above(x, LOWEST_EXPONENT, x, 0.0)
+    rounded = clipped * (1 / math.log(2)) + ROUNDER
+    r = clipped - (rounded - ROUNDER) * math.log(2)
+    r2 = r * r
+    r4 = r2 * r2
+    low = 1.0 + r + r2 * (1 / 2 + r * (1 / 6))
+    middle = 1 / 24 + r * (1 / 120) + r2 * (1 / 720 + r * (1 / 5040))
+    high = 1 / 40320 + r * (1 / 362880) + r2 * (1 / 3628800)
+    return (low + r4 * (middle + r4 * high)) * where_above(x, LOWEST_EXPONENT, _power_of_two(rounded), 0.0)
