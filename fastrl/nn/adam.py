@@ -38,6 +38,10 @@ class Adam(Struct):
         eps: float = 1e-8,
         max_grad_norm: float | None = None,
     ) -> None:
+        if not isinstance(network, Parameters):
+            raise TypeError(f"network must be one of rl.nn's, such as an MLP, not {type(network).__name__}")
+        if np.shape(betas) != (2,):
+            raise TypeError(f"betas must be two numbers, such as (0.9, 0.999), not {betas!r}")
         beta1, beta2 = (_checks.number("each of betas", beta, 0, 1 - 1e-7) for beta in betas)
         super().__init__(
             network=network,
@@ -70,6 +74,7 @@ def _sum_of_squares(values: Vector32) -> float:
 
 @compiled(fastmath={"contract"})
 def adam_step(adam: Adam, learning_rate: float) -> None:
+    """`Adam.step` for compiled code."""
     params, grads, mean, mean_square = adam.network.params, adam.network.grads, adam.mean, adam.mean_square
     norm = math.sqrt(_sum_of_squares(grads))
     if not math.isfinite(norm):

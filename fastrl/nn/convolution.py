@@ -55,7 +55,7 @@ class Conv:
             offsets=offsets,
             patches=room(rows * len(corners), len(offsets)),
             patch_deltas=room(len(fields["input_deltas"]) * len(corners), len(offsets)),
-            scratch=room(len(offsets) * self.filters),
+            scratch=room((len(offsets) + 1) * self.filters),
             **fields,
         )
 

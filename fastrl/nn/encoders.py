@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks
-from .._jit import Matrix32, aligned_zeros, call, compiled, inlined, matrix_at
+from .._jit import Matrix32, Vector32, aligned_zeros, call, compiled, inlined, matrix_at
 from .convolution import Conv
 from .gru import GRU
 from .layers import Layer, room
@@ -16,10 +16,11 @@ from .mlp import (
     MLP,
     MOST_PARAMS,
     Tape,
-    _as_float32,
+    as_float32,
     backward,
     backward_to_inputs,
     forward,
+    layer_sizes,
     tape_deltas,
     tape_input_deltas,
     tape_inputs,
@@ -31,6 +32,7 @@ from .tiles import LINEAR
 SMALL_IMAGE_LAYERS = (Conv(16, 3, 1),)
 LARGE_IMAGE_LAYERS = (Conv(32, 8, 4), Conv(64, 4, 2), Conv(64, 3, 1))
 LARGE_IMAGE_SIDE = 36
+MOST_INPUTS = 2**24
 
 
 class Stage(NamedTuple):
@@ -68,17 +70,19 @@ class EncodedMLP(MLP):
     def __init__(
         self, shape: Iterable[int], encoder: Any, sizes: Iterable[int], *, activation: str = "relu", seed: Any = None
     ) -> None:
-        self.shape = tuple(_checks.count("each of shape", length) for length in shape)
+        self.shape = tuple(layer_sizes("shape", shape))
         if len(self.shape) < 2:
             raise ValueError(f"shape must be (frames, ...), not {self.shape}")
+        if math.prod(self.shape) > MOST_INPUTS:
+            raise ValueError(f"inputs of shape {self.shape} are over the limit of {MOST_INPUTS:,} values")
         self.channels_first = len(self.shape) == 4 and self.shape[1] < self.shape[3]
         layers = _layers_of(encoder, self.places(merged=False).shape)
         self.merges_frames = isinstance(layers[-1], Conv)
         shapes = [self.places(self.merges_frames).shape]
         for layer in layers:
             shapes.append(layer.output_shape(shapes[-1]))
-        rng = np.random.default_rng(seed)
-        super().__init__((math.prod(shapes[-1]), *sizes), activation=activation, seed=rng)
+        rng = _checks.generator(seed)
+        super().__init__((math.prod(shapes[-1]), *layer_sizes("sizes", sizes)), activation=activation, seed=rng)
 
         parts, self.stages, start = [self.params], [], self.params.size
         for layer, incoming in zip(layers, shapes, strict=False):
@@ -105,32 +109,33 @@ class EncodedMLP(MLP):
 
     def forward(self, x: ArrayLike) -> Matrix32:
         """The outputs for one input or a batch, each of `shape` or flattened. It remembers what `backward` needs."""
-        inputs, size = _as_float32("x", x), math.prod(self.shape)
+        inputs, size = as_float32("x", x), math.prod(self.shape)
         shapes = [self.shape, (size,), *([self.shape[1:]] if self.shape[0] == 1 else [])]
         single = inputs.shape in shapes[1:] or (inputs.shape == self.shape and self.shape[0] > 1)
         if not single and inputs.shape[1:] not in shapes:
             raise ValueError(f"x must have shape {self.shape} or ({size},), or be a batch of such; not {inputs.shape}")
         if not np.isfinite(inputs).all():
             raise ValueError("x holds a NaN, or a number that is infinite in float32")
-        tape = EncoderTape(self, inputs.size // size)
-        tape.encoder[0].inputs = inputs.reshape(-1, size)
-        run_forward(self, tape, tape.rows)
-        outputs = tape_outputs(self, tape)[0 if single else slice(None)].copy()
-        vars(self)["_last"] = tape, outputs.shape
+        rows, last = inputs.size // size, self._last_pass()
+        last.shape = None
+        if not isinstance(last.tape, EncoderTape) or not rows <= last.tape.rows <= 4 * rows + 64:
+            last.tape = EncoderTape(self, rows)
+        last.tape.encoder[0].inputs[:rows] = inputs.reshape(rows, size)
+        _forward_rows(self, last.tape, rows)
+        outputs = tape_outputs(self, last.tape)[0 if single else slice(rows)].copy()
+        last.shape, last.spent = outputs.shape, False
         return outputs
 
-    def backward(self, dloss_dy: ArrayLike) -> None:
-        """Set `grads` to the loss's gradient, given its gradient with respect to the outputs of the last `forward`."""
-        if "_last" not in vars(self):
-            raise ValueError("call forward before backward")
-        deltas, (tape, shape) = _as_float32("dloss_dy", dloss_dy), vars(self)["_last"]
-        if deltas.shape != shape or not np.isfinite(deltas).all():
-            raise ValueError(f"dloss_dy must be finite and shaped like the last output, {shape}; not {deltas.shape}")
-        del vars(self)["_last"]  # a GRU's backward pass uses up what its forward pass left
-        tape_deltas(self, tape)[:] = deltas
-        self.grads[:] = 0
-        if tape.rows:
-            run_backward(self, tape, tape.rows)
+    def _set_gradients(self, last: Any, deltas: Vector32) -> bool:
+        if not np.isfinite(deltas).all():
+            return False
+        rows = len(deltas) // self.sizes[-1]
+        if last.spent:  # a GRU's backward pass uses up what its forward pass left
+            _forward_rows(self, last.tape, rows)
+        tape_deltas(self, last.tape)[:rows] = deltas.reshape(rows, -1)
+        last.spent = True
+        _backward_rows(self, last.tape, rows)
+        return True
 
 
 class EncoderTape(Tape):
@@ -193,3 +198,13 @@ def _encoder_gradients(network: MLP, tape: EncoderTape, rows: int) -> None:
         layer = tape.encoder[i]
         call(layer.backward, layer, network.params, network.grads, _top(outputs, rows), _top(deltas, rows))
         outputs, deltas = layer.inputs, layer.input_deltas
+
+
+@compiled
+def _forward_rows(network: MLP, tape: EncoderTape, rows: int) -> None:
+    run_forward(network, tape, rows)
+
+
+@compiled
+def _backward_rows(network: MLP, tape: EncoderTape, rows: int) -> None:
+    run_backward(network, tape, rows)

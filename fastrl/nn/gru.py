@@ -55,7 +55,7 @@ class GRU:
             states=room((frames + 1) * rows, self.size),
             carried=room(rows, self.size),
             zeros=room(self.size),
-            scratch=room(max(n_in, self.size) * n_gates),
+            scratch=room((max(n_in, self.size) + 1) * n_gates),
             **fields,
         )
 

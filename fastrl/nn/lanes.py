@@ -106,6 +106,12 @@ def where_positive(code: Emitter, test: Any, x: Any) -> Any:
     return code.where(test, ">", 0, x, code.constant(0))
 
 
+@_operation(_LANES)
+def where_zero(code: Emitter, test: Any, x: Any) -> Any:
+    """`x` where `test` is 0, and 0 elsewhere."""
+    return code.where(test, "==", 0, x, code.constant(0))
+
+
 @_operation(types.float32)
 def total(code: Emitter, x: Any) -> Any:
     return _reduce(code, x, code.builder.fadd)

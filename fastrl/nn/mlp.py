@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,12 @@ def _frozen(numbers: Iterable[int]) -> Ints:
     return array
 
 
+def layer_sizes(name: str, sizes: Any) -> list[int]:
+    if not isinstance(sizes, Iterable) or isinstance(sizes, str | Set | Mapping):
+        raise TypeError(f"{name} must be a sequence of sizes, such as (64, 64), not {sizes!r}")
+    return [_checks.count(f"each size in {name}", size) for size in sizes]
+
+
 class Parameters(Struct):
     """Anything that `Adam` can train: flat parameters, and a loss's gradient with respect to them."""
 
@@ -44,7 +50,7 @@ class MLP(Parameters):
     activation_code: int
 
     def __init__(self, sizes: Iterable[int], *, activation: str = "relu", seed: Any = None) -> None:
-        widths = [_checks.count("a layer's size", size) for size in sizes]
+        widths = layer_sizes("sizes", sizes)
         if len(widths) < 2:
             raise ValueError(f"sizes needs at least the numbers of inputs and of outputs, not {widths}")
         offsets = [0, *itertools.accumulate((n_in + 1) * n_out for n_in, n_out in itertools.pairwise(widths))]
@@ -57,7 +63,7 @@ class MLP(Parameters):
             offsets=_frozen(offsets),
             activation_code=ACTIVATIONS[_checks.choice("activation", activation, ACTIVATIONS)],
         )
-        rng = np.random.default_rng(seed)
+        rng = _checks.generator(seed)
         for n_in, (start, stop) in zip(widths, itertools.pairwise(offsets), strict=False):
             self.params[start:stop] = rng.uniform(-1, 1, stop - start) / n_in**0.5
 
@@ -86,13 +92,13 @@ class MLP(Parameters):
 
     def forward(self, x: ArrayLike) -> Matrix32:
         """The outputs for one input, or for a batch of them. It remembers what `backward` needs."""
-        inputs = _as_float32("x", x)
+        inputs = as_float32("x", x)
         n_in, n_out = self.widths[0], self.widths[-1]
         if inputs.ndim not in (1, 2) or inputs.shape[-1] != n_in:
             raise ValueError(f"x must have shape ({n_in},) or (batch, {n_in}), not {inputs.shape}")
         outputs = np.empty((*inputs.shape[:-1], n_out), np.float32)
         rows = len(inputs) if inputs.ndim == 2 else 1
-        last = vars(self).get("_last") or vars(self).setdefault("_last", _LastPass())
+        last = self._last_pass()
         last.shape = None
         if last.tape is None or not rows <= last.tape.rows <= 4 * rows + 1024:
             last.tape = Tape(self, rows)
@@ -103,15 +109,22 @@ class MLP(Parameters):
 
     def backward(self, dloss_dy: ArrayLike) -> None:
         """Set `grads` to the loss's gradient, given its gradient with respect to the outputs of the last `forward`."""
-        deltas, last = _as_float32("dloss_dy", dloss_dy), vars(self).get("_last")
-        if last is None or last.shape is None:
+        deltas, last = as_float32("dloss_dy", dloss_dy), self._last_pass()
+        if last.shape is None:
             raise ValueError("call forward before backward")
         if deltas.shape != last.shape:
             raise ValueError(f"dloss_dy must have the shape of the last output, {last.shape}, not {deltas.shape}")
         if not deltas.size:
             self.grads[:] = 0
-        elif not _backward_copy(self, last.tape, deltas.ravel()):
+        elif not self._set_gradients(last, deltas.ravel()):
             raise ValueError("dloss_dy holds a NaN, or a number that is infinite in float32")
+
+    def _set_gradients(self, last: Any, deltas: Vector32) -> bool:
+        """Returns False instead if a delta is not finite."""
+        return _backward_copy(self, last.tape, deltas)
+
+    def _last_pass(self) -> "_LastPass":
+        return vars(self).get("_last") or vars(self).setdefault("_last", _LastPass())
 
 
 class _LastPass(threading.local):
@@ -119,13 +132,17 @@ class _LastPass(threading.local):
 
     tape: "Tape | None" = None
     shape: tuple[int, ...] | None = None
+    spent = False  # whether a backward pass has run on the tape since
 
 
-def _as_float32(name: str, values: ArrayLike) -> Any:
+def as_float32(name: str, values: ArrayLike) -> Any:
     array = np.asarray(values)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
-    return np.array(array, np.float32, order="C") if array.dtype != np.float32 or not array.flags.carray else array
+    if array.dtype == np.float32 and array.flags.carray:
+        return array
+    with np.errstate(over="ignore"):  # callers refuse what has become infinite
+        return np.array(array, np.float32, order="C")
 
 
 class Tape(Struct):
@@ -150,7 +167,7 @@ class Tape(Struct):
             starts=_frozen(starts),
             activations=aligned_zeros(starts[-1], np.float32),
             deltas=aligned_zeros(starts[-1], np.float32),
-            scratch=aligned_zeros(max(n_in * n_out for n_in, n_out in itertools.pairwise(sizes)), np.float32),
+            scratch=aligned_zeros(max((n_in + 1) * n_out for n_in, n_out in itertools.pairwise(sizes)), np.float32),
         )
 
 

@@ -1,6 +1,6 @@
 """The three products of a layer. Each has a NumPy body, which defines it, and a vectorised body for compiled code.
 
-Arrays are contiguous and do not overlap. `scratch` has room for the layer's weights.
+Arrays are contiguous and do not overlap. `scratch` has room for the layer's weights and biases.
 """
 
 from collections.abc import Callable
@@ -9,9 +9,14 @@ from typing import Any
 import numpy as np
 from numba.extending import overload
 
-from .._jit import Matrix32, Vector32, matrix_at, vector_at
-from .products import address, narrow_product, product, transpose
+from .._jit import Matrix32, Vector32, compiled, matrix_at, vector_at
+from .lanes import splat, store
+from .products import address, list_live_columns, looks_sparse, narrow_product, product, transpose
 from .tiles import FROM_BIAS, FROM_ZERO, LINEAR, NARROW, RELU, RELU_SLOPE, TANH, TANH_SLOPE
+from .vectors import LANES
+
+TRANSPOSE_COST = 10  # clearing and transposing a gradient takes as long as this many rows of the batch add to it
+MOST_PICKS = 2**24  # they are listed in float32
 
 
 def vectorises(definition: Callable[..., None]) -> Callable[[Any], Any]:
@@ -37,7 +42,8 @@ def _dense(x: Matrix32, weight: Matrix32, bias: Vector32, activation: int, out: 
     if n_out <= NARROW and activation == LINEAR:
         narrow_product(len(x), n_out, n_in, a, b, address(bias), c)
     else:
-        product(len(x), n_out, n_in, a, n_in, 1, b, n_out, c, n_out, FROM_BIAS, address(bias), activation, 0)
+        sparse = looks_sparse(x)
+        product(len(x), n_out, n_in, a, n_in, 1, b, n_out, c, n_out, FROM_BIAS, address(bias), activation, 0, 0, sparse)
 
 
 def input_delta(
@@ -55,7 +61,7 @@ def _input_delta(
     slope = RELU_SLOPE if activation == RELU else TANH_SLOPE if activation == TANH else LINEAR
     transpose(weight, scratch)
     a, b, c = address(delta), address(scratch), address(out)
-    product(len(x), n_in, n_out, a, n_out, 1, b, n_in, c, n_in, FROM_ZERO, 0, slope, address(x))
+    product(len(x), n_in, n_out, a, n_out, 1, b, n_in, c, n_in, FROM_ZERO, 0, slope, address(x), 0, looks_sparse(delta))
 
 
 def layer_gradients(x: Matrix32, delta: Matrix32, scratch: Vector32, weight: Matrix32, bias: Vector32) -> None:
@@ -66,12 +72,27 @@ def layer_gradients(x: Matrix32, delta: Matrix32, scratch: Vector32, weight: Mat
 
 @vectorises(layer_gradients)
 def _layer_gradients(x: Matrix32, delta: Matrix32, scratch: Vector32, weight: Matrix32, bias: Vector32) -> None:
+    _sum_gradients(x, delta, scratch, weight, bias)
+
+
+@compiled
+def _sum_gradients(x: Matrix32, delta: Matrix32, scratch: Vector32, weight: Matrix32, bias: Vector32) -> None:
+    """A unit whose delta is 0 throughout the batch is a row of the transposed product that can be left out."""
     n_in, n_out = weight.shape
     rows, inputs, deltas, spare = len(x), address(x), address(delta), address(scratch)
-    if n_out <= NARROW:  # the transposed product fills the vectors
-        product(n_out, n_in, rows, deltas, 1, n_out, inputs, n_in, spare, n_in, FROM_ZERO, 0, LINEAR, 0)
+    n_live, picks, flipped = n_out, vector_at(scratch, weight.size, n_out), n_out <= NARROW  # narrow: fills the vectors
+    if rows > TRANSPOSE_COST and n_in >= LANES and n_out <= MOST_PICKS and looks_sparse(delta):
+        n_live = list_live_columns(delta, picks)
+        flipped = (n_out - n_live) * rows > TRANSPOSE_COST * n_out
+    if flipped:
+        listed = address(picks) if n_live < n_out else 0
+        if listed:
+            for i in range(0, weight.size, LANES):
+                store(vector_at(scratch, 0, weight.size), i, splat(0))
+        product(n_live, n_in, rows, deltas, 1, n_out, inputs, n_in, spare, n_in, FROM_ZERO, 0, LINEAR, 0, listed, False)
         transpose(matrix_at(scratch, 0, n_out, n_in), vector_at(weight, 0, weight.size))
     else:
-        product(n_in, n_out, rows, inputs, 1, n_in, deltas, n_out, address(weight), n_out, FROM_ZERO, 0, LINEAR, 0)
+        out = address(weight)
+        product(n_in, n_out, rows, inputs, 1, n_in, deltas, n_out, out, n_out, FROM_ZERO, 0, LINEAR, 0, 0, False)
     scratch[0] = 1  # with strides of 0, a row of ones
-    product(1, n_out, rows, spare, 0, 0, deltas, n_out, address(bias), n_out, FROM_ZERO, 0, LINEAR, 0)
+    product(1, n_out, rows, spare, 0, 0, deltas, n_out, address(bias), n_out, FROM_ZERO, 0, LINEAR, 0, 0, False)

@@ -1,27 +1,30 @@
 """Whole matrix products and transposes, cut into tiles. Matrices are given by address, with strides in floats."""
 
-from .._jit import Matrix32, Vector32, compiled, inlined, matrix_at
-from .tiles import FROM_OUT, LINEAR, WIDEST, WIDEST_ROW, narrow_panel, panel, row_panel, transpose_block
-from .vectors import LANES
+from typing import Any
 
-FLOAT_BYTES = 4
+from .._jit import Matrix32, Vector32, as_index, compiled, inlined, matrix_at
+from .lanes import load, load_padded, splat, store, total, where_zero
+from .tiles import FROM_OUT, LINEAR, WIDEST, WIDEST_ROW, narrow_panel, panel, row_panel, transpose_block
+from .vectors import FLOAT_BYTES, LANES
+
 # Longer sums are taken in pieces, so that the part of b that every tile reads stays in the cache.
 DEEPEST = 256
 
 
 @inlined
-def address(array: Matrix32 | Vector32) -> int:
+def address(array: Any) -> int:
     return int(array.ctypes.data) & (2**63 - 1)
 
 
 @compiled
 def product(
     rows: int, columns: int, depth: int, a: int, a_row: int, a_step: int, b: int, b_row: int, out: int, out_row: int,
-    start: int, bias: int, finish: int, saved: int,
+    start: int, bias: int, finish: int, saved: int, picks: int, sparse: bool,
 ) -> None:  # fmt: skip
-    """out = finish(start + a @ b). Element (i, k) of `a` lies at i * a_row + k * a_step.
+    """out = finish(start + a @ b). Element (i, k) of `a` lies at i * a_row + k * a_step, and `saved` is like `out`.
 
-    A row of the result has the same bits wherever it stands in the batch.
+    Unless `picks` is 0, it lists the rows to compute. With `sparse`, which needs an `a_step` of 1, a tile skips the
+    terms that are 0 in all of its rows. A row of the result has the same bits either way, and wherever it stands.
     """
     first, widest = 0, WIDEST_ROW if rows == 1 else WIDEST
     while first < columns:
@@ -31,10 +34,12 @@ def product(
         shift = first * FLOAT_BYTES
         k = 0
         while k < depth:
+            terms = min(DEEPEST, depth - k)
             piece = (
-                width, min(DEEPEST, depth - k), a + k * a_step * FLOAT_BYTES, a_row, a_step,
+                width, terms, a + k * a_step * FLOAT_BYTES, a_row, a_step,
                 b + k * b_row * FLOAT_BYTES + shift, b_row, out + shift, out_row, FROM_OUT if k else start,
-                bias + shift, finish if k + DEEPEST >= depth else LINEAR, saved + shift,
+                bias + shift, finish if k + DEEPEST >= depth else LINEAR, saved + shift, picks,
+                int(sparse and terms >= LANES),
             )  # fmt: skip
             if rows == 1:
                 row_panel(*piece)
@@ -42,6 +47,37 @@ def product(
                 panel(rows, *piece)
             k += DEEPEST
         first += width
+
+
+@inlined
+def zeros_in(values: Vector32) -> int:
+    zeros = splat(0)
+    for i in range(0, len(values), LANES):
+        zeros += where_zero(load_padded(values, i, 1), 1)
+    return int(total(zeros))
+
+
+@compiled
+def looks_sparse(a: Matrix32) -> bool:
+    """Whether the first row has enough zeros, such as ReLU leaves, for a product to gain by looking for more."""
+    return a.size > 0 and a.shape[1] >= LANES and 8 * zeros_in(a[0]) > a.shape[1]
+
+
+@compiled
+def list_live_columns(a: Matrix32, picks: Vector32) -> int:
+    """List the columns that are not all 0, and return how many there are."""
+    rows, columns = a.shape
+    for first in range(0, columns, LANES):
+        dead = splat(1)
+        for row in range(rows):
+            dead = where_zero(load(a, row * columns + first), dead)
+        store(picks, first, dead)
+    count = 0
+    for column in range(columns):
+        live = picks[column] == 0
+        picks[as_index(count)] = column
+        count += live
+    return count
 
 
 @compiled

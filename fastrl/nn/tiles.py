@@ -9,7 +9,7 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
-from .vectors import LANES, REGISTERS, Emitter, Integer
+from .vectors import FLOAT_BYTES, LANES, REGISTERS, Emitter, Integer
 
 # What is done to a product before it is stored. A slope multiplies it by the activation's derivative.
 LINEAR, RELU, TANH, RELU_SLOPE, TANH_SLOPE = range(5)
@@ -18,7 +18,7 @@ FROM_ZERO, FROM_BIAS, FROM_OUT = range(3)
 
 # For each width in vectors, the heights of its tiles. The tallest fills the registers, and the rest finish the rows.
 HEIGHTS = (
-    {1: (8, 4, 1), 2: (8, 4, 1), 3: (8, 4, 1), 4: (6, 2, 1)}
+    {1: (8, 4, 1), 2: (8, 4, 1), 3: (6, 2, 1), 4: (6, 2, 1)}
     if REGISTERS == 32
     else {1: (8, 4, 1), 2: (6, 2, 1), 3: (4, 2, 1)}
 )
@@ -27,6 +27,7 @@ WIDEST = max(HEIGHTS)
 WIDEST_ROW = 8
 # Up to this many columns, vectors are better spent along the sum than across the columns.
 NARROW = min(4, LANES // 2)
+WORD_BITS = 64
 
 
 def _tile_code(emit: Callable[..., None]) -> Any:
@@ -67,25 +68,48 @@ def _for_each_tile(
         done = stop
 
 
+def _needed_terms(code: Emitter, lines: list[Integer], first: Integer, depth: Integer, sparse: Integer) -> Integer:
+    """A bit for each term of a sum from `first` on. If `sparse`, terms at which all of `lines` hold 0 are left out."""
+    builder, stop = code.builder, (first + WORD_BITS).at_most(depth)
+    bits = code.variable((code.integer(-1) >> (first + WORD_BITS - stop)).value)
+    with builder.if_then(sparse.is_nonzero()):
+        builder.store(code.integer(0).value, bits)
+        with code.loop(first, stop, LANES) as k:
+            place = k.at_most(depth - LANES)  # the last vector is moved back to end at the edge
+            found = code.nonzero_lanes([code.load(line, place) for line in lines])
+            builder.store((found >> (k - place) << (k - first) | builder.load(bits)).value, bits)
+    return code.integer(builder.load(bits))
+
+
 def _panel(
     heights: dict[int, tuple[int, ...]], code: Emitter, rows: Integer, columns: Integer, depth: Integer, a: Integer,
     a_row: Integer, a_step: Integer, b: Integer, b_row: Integer, out: Integer, out_row: Integer, start: Integer,
-    bias: Integer, finish: Integer, saved: Integer,
+    bias: Integer, finish: Integer, saved: Integer, picks: Integer, sparse: Integer,
 ) -> None:  # fmt: skip
-    """out = finish(start + a @ b), for one tile's width of columns. `saved` is laid out like `out`."""
+    """`product`, for one tile's width of columns. `sparse` needs an `a_step` of 1 and a `depth` of at least LANES."""
     builder = code.builder
 
     def tile(row: Integer, height: int, offsets: list[Any], mask: Any) -> None:
-        places = {(i, j): (row + i) * out_row + offset for i in range(height) for j, offset in enumerate(offsets)}
+        cells = [code.variable((row + i).value) for i in range(height)]
+        with builder.if_then(picks.is_nonzero()):
+            for i, cell in enumerate(cells):
+                builder.store(code.whole_number(picks, row + i).value, cell)
+        numbers = [code.integer(builder.load(cell)) for cell in cells]
+        lines = [a + number * a_row * FLOAT_BYTES for number in numbers]
+        places = {(i, j): numbers[i] * out_row + offset for i in range(height) for j, offset in enumerate(offsets)}
         sums = {cell: code.variable(code.constant(0)) for cell in places}
         for source in code.cases(start, [FROM_BIAS, FROM_OUT]):
             for (i, j), place in places.items():
                 first = code.load(bias, offsets[j], mask) if source == FROM_BIAS else code.load(out, place, mask)
                 builder.store(first, sums[i, j])
-        with code.loop(0, depth) as k:
-            weights = [code.load(b, k * b_row + offset, mask) for offset in offsets]
-            for i in range(height):
-                x = code.broadcast(a, (row + i) * a_row + k * a_step)
+        with (
+            code.loop(0, depth, WORD_BITS) as base,
+            code.set_bits(_needed_terms(code, lines, base, depth, sparse)) as bit,
+        ):
+            k = base + bit
+            weights = [code.load(b + k * b_row * FLOAT_BYTES, offset, mask) for offset in offsets]
+            for i, line in enumerate(lines):
+                x = code.broadcast(line, k * a_step)
                 for j, weight in enumerate(weights):
                     builder.store(code.multiply_add(x, weight, builder.load(sums[i, j])), sums[i, j])
         for kind in code.cases(finish, [RELU, TANH, RELU_SLOPE, TANH_SLOPE]):

@@ -1,5 +1,6 @@
 """Float32 vectors of the host processor's width, as LLVM instructions with Python's operators."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +14,7 @@ _features = _features.split(",")
 LANES = 16 if "+avx512f" in _features else 8 if "+avx" in _features else 4
 REGISTERS = 16 if _triple.startswith("x86") and LANES < 16 else 32
 
+FLOAT_BYTES = 4
 FLOAT, INT32, WORD = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 VECTOR = ir.VectorType(FLOAT, LANES)
 
@@ -48,6 +50,17 @@ class Emitter:
 
     def broadcast(self, address: "Integer", offset: Any) -> Any:
         return self._splat(self.builder.load(self._pointer(address, offset, FLOAT)))
+
+    def whole_number(self, address: "Integer", offset: Any) -> "Integer":
+        """Read a float that holds one."""
+        return self.integer(self.builder.fptosi(self.builder.load(self._pointer(address, offset, FLOAT)), WORD))
+
+    def nonzero_lanes(self, vectors: list[Any]) -> "Integer":
+        """A bit for each lane in which any of the vectors is not +0."""
+        builder, integers = self.builder, ir.VectorType(INT32, LANES)
+        merged = functools.reduce(builder.or_, [builder.bitcast(vector, integers) for vector in vectors])
+        flags = builder.icmp_unsigned("!=", merged, integers(None))
+        return self.integer(builder.zext(builder.bitcast(flags, ir.IntType(LANES)), WORD))
 
     def load(self, address: "Integer", offset: Any, mask: Any = None) -> Any:
         """Lanes outside the mask are 0, and their memory is not touched."""
@@ -113,6 +126,21 @@ class Emitter:
         builder.cbranch(following < stop, body, end).set_metadata("llvm.loop", _no_unrolling(builder.module))
         builder.position_at_end(end)
 
+    @contextmanager
+    def set_bits(self, bits: "Integer") -> Iterator["Integer"]:
+        """A loop over the positions of the bits that are set, lowest first."""
+        builder = self.builder
+        body, end, entry = builder.append_basic_block(), builder.append_basic_block(), builder.block
+        builder.cbranch(bits.is_nonzero(), body, end)
+        builder.position_at_end(body)
+        left = self.integer(builder.phi(WORD))
+        yield self.integer(builder.cttz(left.value, cgutils.true_bit))
+        following = left & (left - 1)
+        left.value.add_incoming(bits.value, entry)
+        left.value.add_incoming(following.value, builder.block)
+        builder.cbranch(following.is_nonzero(), body, end).set_metadata("llvm.loop", _no_unrolling(builder.module))
+        builder.position_at_end(end)
+
     def cases(self, value: "Integer", options: Iterable[int]) -> Iterator[int]:
         """A switch: what the caller emits for each option runs when `value` equals it."""
         end = self.builder.append_basic_block()
@@ -156,6 +184,26 @@ class Integer:
     def __floordiv__(self, other: Any) -> "Integer":
         """For values that are not negative."""
         return self._apply("udiv", other)
+
+    def __and__(self, other: Any) -> "Integer":
+        return self._apply("and_", other)
+
+    def __or__(self, other: Any) -> "Integer":
+        return self._apply("or_", other)
+
+    def __lshift__(self, other: Any) -> "Integer":
+        return self._apply("shl", other)
+
+    def __rshift__(self, other: Any) -> "Integer":
+        """Zeros come in at the top."""
+        return self._apply("lshr", other)
+
+    def at_most(self, other: Any) -> "Integer":
+        emitter = self.emitter
+        return Integer(emitter, emitter.builder.select(self < other, self.value, emitter.integer(other).value))
+
+    def is_nonzero(self) -> Any:
+        return self.emitter.builder.icmp_signed("!=", self.value, WORD(0))
 
     def __lt__(self, other: Any) -> Any:
         return self.emitter.builder.icmp_signed("<", self.value, self.emitter.integer(other).value)

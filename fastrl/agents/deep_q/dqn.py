@@ -4,7 +4,6 @@ import contextlib
 import copy
 import math
 import threading
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from ... import _checks
 from ...envs.interface import NO_LIMIT, Policy
 from ...nn import MLP, Adam, EncodedMLP
+from ...nn.mlp import layer_sizes
 from ...schedules import Schedule, as_schedule, exponential, linear
 from ..acting import Actor
 from ..base import Agent
@@ -243,8 +243,7 @@ class DQN(Agent):
 
 
 def _network(frames: Frames, encoder: Any, hidden: Any, n_outputs: int, activation: str, seed: Any) -> MLP:
-    if not isinstance(hidden, Iterable) or isinstance(hidden, str):
-        raise TypeError(f"hidden must be a sequence of layer sizes, such as (64, 64), not {hidden!r}")
+    hidden = layer_sizes("hidden", hidden)
     if encoder is None:
         return MLP((math.prod(frames.shape), *hidden, n_outputs), activation=activation, seed=seed)
     return EncodedMLP(frames.shape, encoder, (*hidden, n_outputs), activation=activation, seed=seed)

@@ -9,8 +9,10 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from ... import _checks
-from ..._jit import Index, Ints, Matrix, Struct, Vector, Vector32, compiled, inlined, vector_at
+from ..._jit import Index, Ints, Matrix, Struct, Vector32, as_index, compiled, inlined, vector_at
 from ...envs.interface import Senses
+from ...nn.lanes import load, store
+from ...nn.vectors import LANES
 from ...spaces import Encoding, encode, leaves, standardise
 
 MOST_INPUTS = 2**24  # float32 holds every category's number up to here
@@ -89,25 +91,50 @@ def _standardise_rows(encoding: Encoding, rows: Matrix, states: Ints) -> None:
 
 
 @inlined
-def write_frames(frames: Frames, obs: Vector | Vector32, count: int, inputs: Vector32) -> None:
-    """Write `count` standardised observations, which lie one after another, as inputs."""
-    size, n_inputs, scale = len(frames.encoding.counts), frames.encoding.n_inputs, np.float32(frames.scale)
+def write_frames(frames: Frames, obs: Vector32, inputs: Vector32) -> None:
+    """Write standardised observations, which lie one after another, at the start of `inputs`."""
     if frames.encoding.all_real:
-        for i in range(count * size):
-            inputs[i] = np.float32(obs[i]) * scale
+        for i in range(0, len(obs), LANES):
+            store(vector_at(inputs, 0, len(obs)), i, load(obs, i) * frames.scale)
     else:
-        for frame in range(count):
-            encode(frames.encoding, vector_at(obs, frame * size, size), vector_at(inputs, frame * n_inputs, n_inputs))
+        _encode_frames(frames.encoding, obs, inputs)
+
+
+@compiled
+def _encode_frames(encoding: Encoding, obs: Vector32, inputs: Vector32) -> None:
+    size, n_inputs = len(encoding.counts), encoding.n_inputs
+    for frame in range(len(obs) // size):
+        encode(encoding, vector_at(obs, frame * size, size), vector_at(inputs, frame * n_inputs, n_inputs))
 
 
 @compiled
 def observe(frames: Frames, senses: Senses, history: Vector32) -> None:
     """Add the current observation to an input. An episode's first one fills it all."""
-    size = frames.encoding.n_inputs
+    size, scale = frames.encoding.n_inputs, np.float32(frames.scale)
     older = len(history) - size
-    for i in range(older):
+    if older:
+        _drop_oldest(history, size)
+    if frames.encoding.all_real:
+        for i in range(size):
+            history[as_index(older + i)] = np.float32(senses.obs[i]) * scale
+    else:
+        _encode_current(senses, vector_at(history, older, size))
+    if older and senses.elapsed == 0:
+        _repeat_newest(history, size)
+
+
+@compiled
+def _encode_current(senses: Senses, inputs: Vector32) -> None:
+    encode(senses.encoding, senses.obs, inputs)
+
+
+@compiled
+def _drop_oldest(history: Vector32, size: int) -> None:
+    for i in range(len(history) - size):
+        history[i] = history[as_index(i + size)]
+
+
+@compiled
+def _repeat_newest(history: Vector32, size: int) -> None:
+    for i in range(len(history) - size - 1, -1, -1):
         history[i] = history[i + size]
-    write_frames(frames, senses.obs, 1, vector_at(history, older, size))
-    if senses.elapsed == 0:
-        for i in range(older - 1, -1, -1):
-            history[i] = history[i + size]

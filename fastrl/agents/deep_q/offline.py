@@ -34,11 +34,13 @@ def store_steps(memory: Memory, env: Env, data: Any) -> None:
     dtype = buffer.observation_space.dtype
     obs, _ = _rows(env.encoding, "obs", data.obs, count, dtype)
     next_obs, next_states = _rows(env.encoding, "next_obs", data.next_obs, count, dtype)
-    next_allowed = getattr(data, "next_allowed", None)
+    next_allowed = getattr(data, "next_mask", None)
     if next_allowed is None:
         known = env.masks.forbidden
         next_allowed = ~known[next_states] if len(known) else np.ones((count, env.n_actions), bool)
-    elif np.shape(next_allowed) == (count, env.n_actions):
+    elif np.shape(next_allowed) != (count, env.n_actions):
+        raise ValueError(f"next_mask must have shape {count, env.n_actions}, not {np.shape(next_allowed)}")
+    else:
         next_allowed = np.where(np.any(next_allowed, axis=1, keepdims=True), next_allowed, True)  # as after an ending
     action = np.asarray(data.action) - env.action_space.start
     # The first step may not continue the episode that the buffer was in, nor may the next to come continue the last.

@@ -49,8 +49,7 @@ def inputs_of(function: QFunction) -> Matrix32:
 def load_inputs(function: QFunction, obs: Matrix32) -> None:
     """Take in a batch of stacks, as a `Memory` holds them."""
     inputs = inputs_of(function)
-    count = len(obs) * function.frames.depth
-    write_frames(function.frames, vector_at(obs, 0, obs.size), count, vector_at(inputs, 0, inputs.size))
+    write_frames(function.frames, vector_at(obs, 0, obs.size), vector_at(inputs, 0, inputs.size))
 
 
 @compiled

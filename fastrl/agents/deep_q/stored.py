@@ -41,6 +41,6 @@ def stored_steps(buffer: ReplayBuffer) -> SimpleNamespace:
 
     steps = {name: nested(name, buffer.observation_space) for name in ("obs", "next_obs")}
     steps["action"] = nested("action", buffer.action_space)
-    steps |= {name: columns[name][order] for name in ("reward", "terminated", "next_allowed") if name in columns}
+    steps |= {name: columns[name][order] for name in ("reward", "terminated", "next_mask") if name in columns}
     # The buffer keeps no flag for truncation. It shows as a step that does not start where the last one ended.
     return SimpleNamespace(truncated=np.zeros(len(order), bool), **steps)

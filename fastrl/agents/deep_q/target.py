@@ -2,8 +2,21 @@
 
 import numpy as np
 
-from ..._jit import Flags, Ints, Matrix32, Struct, Vector32, as_index, compiled, inlined, select, vector_at
+from ..._jit import (
+    FlagTable,
+    Ints,
+    Matrix32,
+    Struct,
+    Vector32,
+    as_index,
+    compiled,
+    inlined,
+    prefetch,
+    select,
+    vector_at,
+)
 from ...nn.lanes import load, splat, store
+from ...nn.products import address
 from ...nn.vectors import LANES
 from .frames import write_frames
 from .heads import outputs_of
@@ -59,11 +72,11 @@ def refresh(target: Target, params: Vector32) -> None:
 
 
 @inlined
-def best_allowed(q: Vector32, allowed: Flags) -> int:
+def best_allowed(q: Matrix32, row: int, allowed: FlagTable, allowed_row: int) -> int:
     best, best_value = 0, np.float32(-np.inf)
-    for action in range(len(q)):
-        better = allowed[action] & (q[action] > best_value)
-        best, best_value = select(better, action, best), select(better, q[action], best_value)
+    for action in range(q.shape[1]):
+        better = allowed[allowed_row, action] & (q[row, action] > best_value)
+        best, best_value = select(better, action, best), select(better, q[row, action], best_value)
     return as_index(best)
 
 
@@ -73,33 +86,50 @@ def _choose_next(target: Target, online: QFunction, batch: Memory) -> None:
     load_inputs(online, batch.next_obs)
     q, _ = evaluate(online, len(batch.ids))
     for row in range(len(q)):
-        target.choices[row] = best_allowed(q[row], batch.next_allowed[row])
+        target.choices[row] = best_allowed(q, row, batch.next_allowed, row)
 
 
 @compiled
 def look_ahead(target: Target, online: QFunction, batch: Memory, following: Matrix32) -> None:
     """Write each row's outputs for its best next action, running the target network only on the rows that need it."""
+    function, keys, kept, missing = target.function, target.kept_keys, target.kept, target.missing
+    rows, width, low_bits = len(batch.ids), function.head.width, len(keys) - 1
+    for row in range(rows):
+        prefetch(address(keys) + keys.itemsize * (batch.ids[row] & low_bits))
+        prefetch(address(kept) + kept.itemsize * (batch.ids[row] & low_bits) * width)
     if target.double:
         _choose_next(target, online, batch)
-    function, low_bits, n_missing = target.function, len(target.kept_keys) - 1, 0
-    width, frames, inputs = function.head.width, function.frames, inputs_of(function)
-    for row in range(len(batch.ids)):
-        key = batch.ids[row] * function.n_actions + target.choices[row]
-        stale = target.kept_keys[as_index(batch.ids[row] & low_bits)] != key
-        target.missing[as_index(n_missing)] = row
-        n_missing += stale & (not batch.terminated[row])
-        if width == 1 or not stale or batch.terminated[row]:  # a single number costs less to copy than to skip
-            _copy(target.kept[as_index(batch.ids[row] & low_bits)], following[row], not batch.terminated[row])
+
+    n_missing, inputs = 0, inputs_of(function)
+    for row in range(rows):
+        stale = keys[as_index(batch.ids[row] & low_bits)] != _key(target, batch, row)
+        missing[row] = stale & (not batch.terminated[row])
+    for row in range(rows):
+        needed, missing[as_index(n_missing)] = missing[row], row
+        n_missing += needed
+        if width == 1 or not needed:  # a single number costs less to copy than to skip
+            _copy(_row(kept, batch.ids[row] & low_bits), _row(following, row), not batch.terminated[row])
     for i in range(n_missing):
-        write_frames(frames, batch.next_obs[as_index(target.missing[i])], frames.depth, inputs[i])
+        write_frames(function.frames, _row(batch.next_obs, missing[i]), _row(inputs, i))
+
     q, outputs = evaluate(function, n_missing)
     for i in range(n_missing):
-        row = as_index(target.missing[i])
-        action = target.choices[row] if target.double else best_allowed(q[i], batch.next_allowed[row])
+        row = as_index(missing[i])
+        action = target.choices[row] if target.double else best_allowed(q, i, batch.next_allowed, row)
         place, chosen = as_index(batch.ids[row] & low_bits), outputs_of(function.head, outputs, i, action)
-        target.kept_keys[place] = batch.ids[row] * function.n_actions + target.choices[row]
-        _copy(chosen, vector_at(target.kept, place * width, width), True)
-        _copy(chosen, following[row], True)
+        keys[place] = _key(target, batch, row)
+        _copy(chosen, _row(kept, place), True)
+        _copy(chosen, _row(following, row), True)
+
+
+@inlined
+def _key(target: Target, batch: Memory, row: int) -> int:
+    return batch.ids[row] * target.function.n_actions + target.choices[row]
+
+
+@inlined
+def _row(table: Matrix32, row: int) -> Vector32:
+    return vector_at(table, row * table.shape[1], table.shape[1])
 
 
 @inlined
