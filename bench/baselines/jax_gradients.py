@@ -1,4 +1,4 @@
-"""REINFORCE on CartPole as an expert would write it in JAX, in one compiled scan, and rejax's PPO.
+"""REINFORCE and actor-critic on CartPole as an expert would write them in JAX, each one scan, and rejax's PPO.
 
 Needs jax, optax, gymnax==0.0.9 and rejax.
 """
@@ -14,7 +14,11 @@ ENV, ENV_PARAMS = gymnax.make("CartPole-v1")
 ADAM = optax.adam(5e-4)
 
 
-def preferences(layers, x):
+def initial_layers(key, *sizes):
+    return [(jax.random.normal(key, (m, n)) / m**0.5, jnp.zeros(n)) for m, n in itertools.pairwise(sizes)]
+
+
+def forward(layers, x):
     for weight, bias in layers[:-1]:
         x = jax.nn.relu(x @ weight + bias)
     return x @ layers[-1][0] + layers[-1][1]
@@ -28,13 +32,13 @@ def reinforce(hidden, steps, n_envs=8, horizon=500):
 
         def step(carry, key):
             obs, state = carry
-            action = jax.random.categorical(key, preferences(layers, obs))
+            action = jax.random.categorical(key, forward(layers, obs))
             keys = jax.random.split(key, n_envs)
             next_obs, state, reward, done, _ = jax.vmap(ENV.step, (0, 0, 0, None))(keys, state, action, ENV_PARAMS)
             return (next_obs, state), (obs, action, reward, done)
 
         def loss(layers):
-            log_probs = jax.nn.log_softmax(preferences(layers, obs))
+            log_probs = jax.nn.log_softmax(forward(layers, obs))
             return -(jnp.take_along_axis(log_probs, action[..., None], -1)[..., 0] * returns).mean()
 
         start = jax.vmap(ENV.reset, (0, None))(jax.random.split(key, n_envs), ENV_PARAMS)
@@ -46,10 +50,33 @@ def reinforce(hidden, steps, n_envs=8, horizon=500):
         return (optax.apply_updates(layers, updates), adam), None
 
     def train(key):
-        shapes = itertools.pairwise([4, *hidden, 2])
-        layers = [(jax.random.normal(key, (m, n)) / m**0.5, jnp.zeros(n)) for m, n in shapes]
+        layers = initial_layers(key, 4, *hidden, 2)
         keys = jax.random.split(key, steps // (n_envs * horizon))
         return jax.lax.scan(iteration, (layers, ADAM.init(layers)), keys)[0][0]
+
+    return _compiled(train)
+
+
+def actor_critic(hidden, steps, lam):
+    """Separate networks, with a step of Adam after each step of one environment."""
+
+    def iteration(carry, keys):
+        networks, adam, traces, obs, state = carry
+        action = jax.random.categorical(keys[0], forward(networks[0], obs))
+        next_obs, state, reward, done, _ = ENV.step(keys[1], state, action, ENV_PARAMS)
+        value, next_value = forward(networks[1], jnp.stack([obs, next_obs]))[:, 0]
+        error = reward + 0.99 * ~done * next_value - value
+        terms = jax.grad(lambda n: jax.nn.log_softmax(forward(n[0], obs))[action] + forward(n[1], obs)[0])(networks)
+        if lam:
+            terms = jax.tree.map(jnp.add, traces, terms)
+            traces = jax.tree.map(lambda z: 0.99 * lam * ~done * z, terms)
+        updates, adam = ADAM.update(jax.tree.map(lambda z: -error * z, terms), adam)
+        return (optax.apply_updates(networks, updates), adam, traces, next_obs, state), None
+
+    def train(key):
+        networks = [initial_layers(key, 4, *hidden, n_outputs) for n_outputs in (2, 1)]
+        carry = networks, ADAM.init(networks), jax.tree.map(jnp.zeros_like, networks), *ENV.reset(key, ENV_PARAMS)
+        return jax.lax.scan(iteration, carry, jax.random.split(key, (steps, 2)))[0][0]
 
     return _compiled(train)
 

@@ -1,7 +1,5 @@
 """Choosing among the allowed actions, given a score for each. A score that is NaN counts as -inf."""
 
-import numpy as np
-
 from .._jit import Flags, Random, Vector, Vector32, as_index, below, inlined, select, uniform
 from .._jit.blocks import BLOCK, first_lanes
 from .._jit.ranking import block_max, block_ties, count_bits, lowest_bit
@@ -10,11 +8,6 @@ from ..envs.interface import Senses
 Scores = Vector | Vector32
 
 WORD = 7 * BLOCK  # the ties of this many actions fit one integer, clear of its sign
-
-
-@inlined
-def _score(scores: Scores, senses: Senses, action: int) -> float:
-    return scores[action] if not senses.masked or senses.allowed[action] else -np.inf
 
 
 @inlined
@@ -119,23 +112,9 @@ def epsilon_greedy(scores: Scores, senses: Senses, epsilon: float, rng: Random) 
 
 
 @inlined
-def softmax(preferences: Scores, senses: Senses, probs: Scores) -> None:
-    """Write the probabilities of the actions. Shifting by the best preference keeps `exp` from overflowing."""
-    best, total = best_score(preferences, senses), 0.0
-    for action in range(len(probs)):
-        gap = _score(preferences, senses, action) - best
-        probs[action] = np.exp(np.float32(gap))
-        total += probs[action]
-    if not total >= 1:  # NaN, from a preference that is NaN or a best one that is infinite
-        raise FloatingPointError("the action preferences are no longer finite: try a lower learning_rate")
-    for action in range(len(probs)):
-        probs[action] /= total
-
-
-@inlined
-def draw_action(probs: Scores, rng: Random) -> int:
-    """An action drawn from `probs`. Rounding never lands on one of probability 0."""
-    rest, chosen = uniform(rng), 0
+def draw_action(probs: Scores, rng: Random, total: float = 1.0) -> int:
+    """An action drawn from `probs`, which sum to `total`. Rounding never lands on one of probability 0."""
+    rest, chosen = uniform(rng) * total, 0
     for action in range(len(probs)):
         chosen = select((rest >= 0) & (probs[action] > 0), action, chosen)
         rest -= probs[action]

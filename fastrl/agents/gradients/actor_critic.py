@@ -11,9 +11,9 @@ from ...schedules import Schedule, as_schedule, value_at
 from ..setup import Setup
 from .approximators import add_gradient, deltas_of, evaluate, observe, outputs_of
 from .base import GradientAgent, GradientRun, Parts, look_and_choose
-from .learners import OPTIMIZERS, descend
+from .learners import OPTIMIZERS, Learner, descend, learn_from_deltas
 from .steps import Steps
-from .sums import clear, fade
+from .sums import fade
 
 # The default learning rates of the actor and of the critic, by optimiser and by whether they are networks.
 RATES = {
@@ -33,18 +33,14 @@ class ActorCriticRun(GradientRun):
 
 @compiled
 def _loop(run: ActorCriticRun) -> None:
-    env, head, taken, actor, critic = run.env, run.head, run.taken, run.actor, run.critic
-    values, decay = outputs_of(critic.function), run.gamma * run.lam
+    env, head, actor, critic = run.env, run.head, run.actor, run.critic
+    values = outputs_of(critic.function)
     while proceed(run):
-        if decay and env.elapsed:
-            fade(actor.trace, decay)
-            fade(critic.trace, decay)
-        else:
-            clear(actor.trace)
-            clear(critic.trace)
-
+        decay = run.gamma * run.lam if env.elapsed else 0.0
+        action = look_and_choose(run, 0, 0)
+        call(head.score, head, outputs_of(actor.function)[0], env, action, deltas_of(actor.function)[0])
         observe(critic.function, 0, env)
-        reward, terminated, _ = step(run, look_and_choose(run, 0, 0))
+        reward, terminated, _ = step(run, action)
         observe(critic.function, 1, env)
         evaluate(critic.function, 0, 2)
         error = reward - run.average_reward + (0.0 if terminated else run.gamma * values[1, 0]) - values[0, 0]
@@ -55,15 +51,23 @@ def _loop(run: ActorCriticRun) -> None:
                 raise ValueError("gamma=None is for tasks that never end, but an episode has terminated")
             run.average_reward += value_at(run.reward_learning_rate, run.steps) * error
 
-        # The traces hold gradients of -value and of -log probability, because optimisers descend.
-        deltas_of(critic.function)[0, 0] = -1
-        add_gradient(critic.function, 1, critic.trace)
-        head.weights[0] = taken.discounts[0]
-        call(head.assess, head, outputs_of(actor.function), taken, taken.order)
-        call(head.differentiate, head, 1, deltas_of(actor.function))
-        add_gradient(actor.function, 1, actor.trace)
-        descend(critic, critic.trace, error, run.steps)
-        descend(actor, actor.trace, error, run.steps)
+        deltas_of(critic.function)[0, 0] = 1
+        _ascend(run, critic, 1.0, decay, error)
+        _ascend(run, actor, run.taken.discounts[0], decay, error)
+
+
+@compiled
+def _ascend(run: ActorCriticRun, learner: Learner, weight: float, decay: float, error: float) -> None:
+    """z = decay * z + weight * the gradient that the deltas give, then a step along error * z."""
+    deltas = deltas_of(learner.function)[0]
+    for i in range(len(deltas)):
+        deltas[i] *= weight if run.lam else -error * weight
+    if run.lam:
+        fade(learner.trace, decay)
+        add_gradient(learner.function, 1, learner.trace)
+        descend(learner, learner.trace, -error, run.steps)
+    else:
+        learn_from_deltas(learner, 1, run.steps)
 
 
 class ActorCritic(GradientAgent):

@@ -10,20 +10,21 @@ from ..._jit import (
     Ints,
     Matrix32,
     Struct,
+    Vector32,
     aligned_zeros,
     as_index,
     compiled,
     inlined,
-    matrix_at,
     vector_at,
 )
 from ...envs.interface import Senses
-from ...nn import MLP, Parameters, Tape, backward, forward, tape_deltas, tape_inputs, tape_outputs
+from ...nn import MLP, Parameters, Tape, backward, forward, lanes, tape_deltas, tape_inputs, tape_outputs
+from ...nn.vectors import LANES
 from ...spaces import Encoding, encode
 from ..onnx_graph import Graph
 from .scaling import INPUT_LIMIT, InputScaler, scale_inputs
 from .steps import Steps
-from .sums import Sum, block_of
+from .sums import TABLE_BLOCK, Sum, refresh
 
 
 class Linear(Parameters):
@@ -54,6 +55,7 @@ class Approximator(Struct):
     encoding: Encoding
     scaler: InputScaler
     is_network: bool
+    is_table: bool
     network: MLP
     tape: Tape
     linear: Linear
@@ -69,7 +71,7 @@ class Approximator(Struct):
             self.rebind(is_network=True, network=weights, tape=Tape(weights, rows))
         else:
             outputs, deltas = (np.zeros((rows, weights.n_outputs), np.float32) for _ in range(2))
-            self.rebind(linear=weights, outputs=outputs, deltas=deltas)
+            self.rebind(is_table=not len(weights.features), linear=weights, outputs=outputs, deltas=deltas)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -113,7 +115,7 @@ def observe(function: Approximator, row: int, senses: Senses) -> None:
         inputs = tape_inputs(function.network, function.tape)
         encode(function.encoding, senses.obs, inputs[row])
         if function.scaler.active:
-            scale_inputs(function.scaler, matrix_at(inputs, row * inputs.shape[1], 1, inputs.shape[1]))
+            scale_inputs(function.scaler, inputs[row], inputs[row])
 
 
 @compiled
@@ -124,10 +126,22 @@ def load(function: Approximator, steps: Steps, picks: Ints) -> None:
             function.states[row] = steps.states[as_index(picks[row])]
         return
     inputs = tape_inputs(function.network, function.tape)
+    scaler, all_real = function.scaler, function.encoding.all_real
     for row in range(len(picks)):
-        encode(function.encoding, steps.obs[as_index(picks[row])], inputs[row])
-    if function.scaler.active:
-        scale_inputs(function.scaler, matrix_at(inputs, 0, len(picks), inputs.shape[1]))
+        obs = steps.obs[as_index(picks[row])]
+        if not all_real:
+            encode(function.encoding, obs, inputs[row])
+            obs = inputs[row]
+        if scaler.active:
+            scale_inputs(scaler, obs, inputs[row])
+        elif all_real:
+            _copy(obs, inputs[row])
+
+
+@inlined
+def _copy(source: Vector32, target: Vector32) -> None:
+    for i in range(0, len(source), LANES):
+        lanes.store(target, i, lanes.load(source, i))
 
 
 @compiled
@@ -138,49 +152,65 @@ def share_inputs(function: Approximator, source: Approximator, rows: int) -> Non
             function.states[row] = source.states[row]
         return
     size = rows * function.encoding.n_inputs
-    inputs = vector_at(tape_inputs(function.network, function.tape), 0, size)
     seen = vector_at(tape_inputs(source.network, source.tape), 0, size)
-    for i in range(size):
-        inputs[i] = seen[i]
+    _copy(seen, vector_at(tape_inputs(function.network, function.tape), 0, size))
+
+
+@inlined
+def table_row(table: Approximator, flat: Vector32, row: int) -> Vector32:
+    """The part of a vector like theta that belongs to the state in `row`."""
+    return vector_at(flat, table.states[row] * table.linear.n_outputs, table.linear.n_outputs)
 
 
 @inlined
 def evaluate(function: Approximator, first: int, rows: int) -> None:
     if function.is_network:
         forward(function.network, function.tape, first, rows)
+    elif function.is_table:
+        _look_up(function, first, rows)
     else:
-        _evaluate_linear(function, first, rows)
+        _weigh_features(function, first, rows)
 
 
 @compiled
-def _evaluate_linear(function: Approximator, first: int, rows: int) -> None:
+def _look_up(table: Approximator, first: int, rows: int) -> None:
+    for row in range(as_index(first), first + rows):
+        entries = table_row(table, table.linear.params, row)
+        for i in range(len(entries)):
+            table.outputs[row, i] = entries[i]
+
+
+@compiled
+def _weigh_features(function: Approximator, first: int, rows: int) -> None:
     theta, features, n_outputs = function.linear.params, function.linear.features, function.linear.n_outputs
-    for row in range(first, first + rows):
+    for row in range(as_index(first), first + rows):
         for output in range(n_outputs):
-            cell = as_index(function.states[row] * n_outputs + output)
-            total = 0.0 if len(features) else theta[cell]
-            for i in range(features.shape[1]):
-                total += features[cell, i] * theta[i]
-            function.outputs[row, output] = total
+            x, total = features[as_index(function.states[row] * n_outputs + output)], lanes.splat(0)
+            for i in range(0, len(theta), LANES):
+                total += lanes.load(x, i) * lanes.load(theta, i)
+            function.outputs[row, output] = lanes.total(total)
 
 
 @compiled
-def add_gradient(function: Approximator, rows: int, total: Sum) -> None:
-    """Carry the deltas of the first rows back to the weights, and add the result to `total`."""
+def add_gradient(function: Approximator, rows: int, terms: Sum) -> None:
+    """Carry the deltas of the first rows back to the weights, and add the result to `terms`."""
     if function.is_network:
         backward(function.network, function.tape, rows)
-        block, grads = block_of(total, 0), function.network.grads
-        for i in range(len(block)):
-            block[i] += grads[i]
+        _add_dense(terms, 1.0, function.network.grads)
         return
-    features, n_outputs = function.linear.features, function.linear.n_outputs
+    n_outputs = function.linear.n_outputs
     for row in range(rows):
-        state = as_index(function.states[row])
-        block = block_of(total, 0 if len(features) else state)
+        first = as_index(function.states[row] * n_outputs)
         for output in range(n_outputs):
-            delta = function.deltas[row, output]
-            if len(features):
-                for i in range(len(block)):
-                    block[i] += delta * features[state * n_outputs + output, i]
+            if function.is_table:
+                refresh(terms, (first + output) // TABLE_BLOCK)
+                terms.values[first + output] += function.deltas[row, output]
             else:
-                block[output] += delta
+                _add_dense(terms, function.deltas[row, output], function.linear.features[first + output])
+
+
+@inlined
+def _add_dense(terms: Sum, factor: float, vector: Vector32) -> None:
+    refresh(terms, 0)
+    for i in range(0, len(vector), LANES):
+        lanes.store(terms.values, i, lanes.load(terms.values, i) + factor * lanes.load(vector, i))

@@ -5,13 +5,13 @@ Work arrays have a column for each step of the batch, so that the loops run alon
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ..._jit import Ints, Matrix32, Random, Struct, Vector, Vector32, as_index, compiled, inlined, uniform
 from ...envs.interface import Senses
-from ..choices import draw_action, softmax
+from ..choices import draw_action
 from .elementary import F, exp32, log32
 from .steps import Steps
 
@@ -22,13 +22,14 @@ NOT_FINITE = "the policy's outputs are no longer finite: try a lower learning_ra
 
 
 class Head(Struct):
-    """`draw` gives an action and its log probability. `assess` sets `log_probs` for the actions of a batch.
+    """`draw` gives an action and its log probability, and `score` then writes that logarithm's gradient.
 
-    After `assess`, `differentiate` writes the gradient of -(weights * log_probs + bonuses * entropy) with respect to
-    the outputs. It reads `bonuses` only if `ent_coef` is not 0.
+    For a batch, `assess` sets `log_probs`, and `differentiate` then writes the gradient of -(weights * log_probs +
+    bonuses * entropy). It reads `bonuses` only if `ent_coef` is not 0. Gradients are with respect to the outputs.
     """
 
     draw: Callable[["Head", Vector32, Senses, Random], tuple[int, float]]
+    score: Callable[["Head", Vector32, Senses, int, Vector32], None]
     assess: Callable[["Head", Matrix32, Steps, Ints], None]
     differentiate: Callable[["Head", int, Matrix32], None]
     temperature: float
@@ -37,7 +38,7 @@ class Head(Struct):
     weights: Vector32
     bonuses: Vector32
 
-    unsaved = ("log_probs", "weights", "bonuses")
+    unsaved: ClassVar[tuple[str, ...]] = ("log_probs", "weights", "bonuses")
 
     def _allocate(self, rows: int, height: int, *matrices: str) -> None:
         self.rebind(**{name: np.zeros(rows, F) for name in ("log_probs", "weights", "bonuses")})
@@ -55,21 +56,34 @@ class Softmax(Head):
     unsaved = ("actions", "logs", "probs", "per_step")
 
     def __init__(self, senses: Senses, rows: int, **fields: Any) -> None:
-        super().__init__(draw=_draw_action, assess=_assess_actions, differentiate=_differentiate_actions, **fields)
+        super().__init__(draw=_draw_action, score=_score_action, **fields)
+        self.rebind(assess=_assess_actions, differentiate=_differentiate_actions)
         self._allocate(rows, senses.n_actions, "logs", "probs")
         self.rebind(actions=np.zeros(rows, np.int64), per_step=np.zeros(rows, F))
 
 
 @compiled
 def _draw_action(head: Softmax, preferences: Vector32, senses: Senses, rng: Random) -> tuple[int, float]:
-    probs, coldness = senses.probs, 1 / head.temperature
+    probs, masked, allowed, coldness = senses.probs, senses.masked, senses.allowed, F(1 / head.temperature)
+    best, total = F(-np.inf), 0.0
     for action in range(len(probs)):
-        probs[action] = preferences[action] * coldness
-    softmax(probs, senses, probs)
-    action = draw_action(probs, rng)
-    if not probs[action] > 0:
-        raise FloatingPointError(NOT_FINITE)
-    return action, float(log32(F(probs[action])))
+        if not abs(preferences[action]) < np.inf:
+            raise FloatingPointError(NOT_FINITE)
+        best = max(best, preferences[action]) if not masked or allowed[action] else best
+    for action in range(len(probs)):  # shifting by the best keeps exp from overflowing
+        probs[action] = exp32((preferences[action] - best) * coldness) if not masked or allowed[action] else 0
+        total += probs[action]
+    action = draw_action(probs, rng, total)
+    for other in range(len(probs)):
+        probs[other] *= 1 / total
+    return action, float((preferences[action] - best) * coldness - log32(F(total)))
+
+
+@compiled
+def _score_action(head: Softmax, preferences: Vector32, senses: Senses, chosen: int, score: Vector32) -> None:
+    coldness = 1 / head.temperature
+    for action in range(len(score)):
+        score[action] = coldness * ((action == chosen) - senses.probs[action])
 
 
 @compiled
@@ -138,7 +152,8 @@ class Gaussian(Head):
     unsaved = ("scores", "precisions", "free")
 
     def __init__(self, senses: Senses, rows: int, **fields: Any) -> None:
-        super().__init__(draw=_draw_control, assess=_assess_controls, differentiate=_differentiate_controls, **fields)
+        super().__init__(draw=_draw_control, score=_score_control, **fields)
+        self.rebind(assess=_assess_controls, differentiate=_differentiate_controls)
         self._allocate(rows, len(senses.control), "scores", "precisions", "free")
         low, high = (np.ravel(bound).astype(float) for bound in (senses.action_space.low, senses.action_space.high))
         bounded = (low > -WIDEST_BOUNDS) & (high < WIDEST_BOUNDS) & (low < high)
@@ -163,6 +178,17 @@ def _draw_control(head: Gaussian, outputs: Vector32, senses: Senses, rng: Random
         if not math.isfinite(senses.control[i] + log_std):
             raise FloatingPointError(NOT_FINITE)
     return 0, log_prob
+
+
+@compiled
+def _score_control(head: Gaussian, outputs: Vector32, senses: Senses, chosen: int, score: Vector32) -> None:
+    n_controls = len(senses.control)
+    for i in range(n_controls):
+        log_std = limited(outputs[n_controls + i])
+        std = head.temperature * exp32(log_std)
+        noise = ((senses.control[i] - head.centre[i]) / head.unit[i] - outputs[i]) / std
+        score[i] = noise / std
+        score[n_controls + i] = noise * noise - 1 if log_std == outputs[n_controls + i] else 0
 
 
 @compiled

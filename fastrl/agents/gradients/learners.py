@@ -3,13 +3,15 @@
 import numpy as np
 
 from ..._jit import Ints, Struct, Vector, as_index, compiled, inlined, vector_at
-from ...nn import Adam, adam_step, backward
+from ...nn import Adam, adam_step, backward, lanes
+from ...nn.vectors import LANES
 from ...schedules import Schedule, value_at
-from .approximators import Approximator, add_gradient, deltas_of, evaluate, load, outputs_of
+from .approximators import Approximator, add_gradient, deltas_of, evaluate, load, outputs_of, table_row
 from .steps import Steps
-from .sums import Sum, clear
+from .sums import Sum, clear, move
 
 OPTIMIZERS = ("adam", "sgd")
+DIVERGED = "the weights are no longer finite: try a lower learning_rate, or scale the rewards and observations down"
 
 
 class Learner(Struct):
@@ -31,28 +33,15 @@ class Learner(Struct):
 
 
 @compiled
-def descend(learner: Learner, total: Sum, factor: float, step: int) -> None:
-    """Take one step against the gradient `factor * total`."""
-    weights, width = learner.function.weights, total.blocks.shape[1]
-    learning_rate = value_at(learner.learning_rate, step)
+def descend(learner: Learner, terms: Sum, factor: float, step: int) -> None:
+    """Take one step against the gradient `factor * terms`."""
+    weights, learning_rate = learner.function.weights, value_at(learner.learning_rate, step)
     if learner.uses_adam:
-        gradient, factor32 = vector_at(total.blocks, 0, total.blocks.size), np.float32(factor)
-        for i in range(len(gradient)):
-            weights.grads[i] = factor32 * gradient[i]
+        for i in range(0, len(weights.grads), LANES):
+            lanes.store(weights.grads, i, factor * lanes.load(terms.values, i))
         adam_step(learner.adam, learning_rate)
-        return
-    step_size, finite = np.float32(learning_rate * factor), True
-    for place in range(total.n_live):
-        number = as_index(total.live[place])
-        theta, block = vector_at(weights.params, number * width, width), total.blocks[number]
-        for i in range(width):
-            moved = theta[i] - step_size * block[i]
-            theta[i] = moved if abs(moved) < np.inf else theta[i]
-            finite &= abs(moved) < np.inf
-    if not finite:
-        raise FloatingPointError(
-            "the weights are no longer finite: try a lower learning_rate, or scale the rewards and observations down"
-        )
+    elif not move(weights.params, terms, -learning_rate * factor):
+        raise FloatingPointError(DIVERGED)
 
 
 @inlined
@@ -62,10 +51,23 @@ def learn_from_deltas(learner: Learner, rows: int, step: int) -> None:
     if function.is_network and learner.uses_adam:
         backward(function.network, function.tape, rows)
         adam_step(learner.adam, value_at(learner.learning_rate, step))
+    elif function.is_table and not learner.uses_adam:
+        _descend_table(function, rows, value_at(learner.learning_rate, step))
     else:
         clear(learner.gradient)
         add_gradient(function, rows, learner.gradient)
         descend(learner, learner.gradient, 1.0, step)
+
+
+@compiled
+def _descend_table(table: Approximator, rows: int, learning_rate: float) -> None:
+    for row in range(rows):
+        entries = table_row(table, table.linear.params, row)
+        for i in range(len(entries)):
+            moved = np.float32(entries[i] - learning_rate * table.deltas[row, i])
+            if not abs(moved) < np.inf:
+                raise FloatingPointError(DIVERGED)
+            entries[i] = moved
 
 
 @compiled

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class ReinforceRun(GradientRun):
     length: Index  # of the piece
     has_activations: bool  # files leave them out
 
-    changing = ("episodes_gathered", "length")
+    changing: ClassVar[tuple[str, ...]] = ("episodes_gathered", "length")
     unsaved = ("has_activations",)
 
     def cut_episode(self) -> None:
@@ -240,7 +240,7 @@ class Estimation(ReinforceRun):
 
 @compiled
 def _estimate(run: Estimation) -> None:
-    gradient = vector_at(run.actor.gradient.blocks, 0, run.estimates.shape[1])
+    gradient = run.actor.gradient.values
     while proceed(run):
         if _take_step(run):
             for i in range(len(gradient)):

@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
-from ..._jit import Ints, Matrix32, Struct, Vector, Vector32, as_index, compiled, inlined
+from ..._jit import Ints, Struct, Vector, Vector32, as_index, compiled, inlined
+from ...nn.lanes import load, maximum, minimum, store
+from ...nn.vectors import LANES
 from ...spaces import Encoding
 from .steps import Steps
 
@@ -54,10 +56,10 @@ def update_input_scale(scaler: InputScaler, steps: Steps, count: int) -> None:
 
 
 @inlined
-def scale_inputs(scaler: InputScaler, inputs: Matrix32) -> None:
-    for row in range(len(inputs)):
-        for i in range(len(scaler.shift)):
-            inputs[row, i] = min(max((inputs[row, i] - scaler.shift[i]) * scaler.scale[i], -INPUT_LIMIT), INPUT_LIMIT)
+def scale_inputs(scaler: InputScaler, inputs: Vector32, out: Vector32) -> None:
+    for i in range(0, len(inputs), LANES):
+        scaled = (load(inputs, i) - load(scaler.shift, i)) * load(scaler.scale, i)
+        store(out, i, minimum(maximum(scaled, -INPUT_LIMIT), INPUT_LIMIT))
 
 
 class RewardScaler(Struct):

@@ -1,79 +1,111 @@
 """Sums of gradients, such as eligibility traces. For a table, their cost follows the states visited, not its size."""
 
+import math
+from typing import Any
+
 import numpy as np
 
-from ..._jit import Flags, Index, Ints, Matrix32, Struct, Vector32, aligned_zeros, as_index, compiled, inlined
+from ..._jit import Index, Ints, Struct, Vector, Vector32, aligned_zeros, as_index, compiled, inlined
+from ...nn.lanes import load, maximum, splat, store, total, where_positive
+from ...nn.vectors import LANES
 from .steps import check_range
 
-# A fading entry is set to 0 at this size, so that it never turns denormal and its state can leave the list.
-NEGLIGIBLE, ZERO = np.float32(1e-12), np.float32(0)
+TABLE_BLOCK = 16  # a cache line, and a whole number of vectors on any processor
+FADED = 2.0**-24  # float32 could not tell so small a share of a gradient from nothing
+NEGLIGIBLE = 1e-20  # a fading entry is set to 0 at this size, so that it never turns denormal
 
 
 class Sum(Struct):
-    """A vector like theta, in blocks: one for each row of a table, else just one. Those not in `live` are 0."""
+    """A flat vector like theta. A table's is cut into short blocks, any other is one. Those not in `live` are 0."""
 
-    blocks: Matrix32
+    values: Vector32
+    width: Index  # of a block
     live: Ints
     n_live: Index
-    is_live: Flags
+    freshness: Vector  # what fading has left of the latest addition to each block; 0 unless it is live
 
     changing = ("live", "n_live")
 
     def __init__(self, shape: tuple[int, ...]) -> None:
-        n_blocks = shape[0] if len(shape) == 2 else 1
+        size = math.prod(shape)
+        width = TABLE_BLOCK if len(shape) == 2 else size
+        n_blocks = -(-size // width)
         super().__init__(
-            blocks=aligned_zeros((n_blocks, shape[-1]), np.float32),
+            values=aligned_zeros(size, np.float32),
+            width=width,
             live=np.zeros(n_blocks, np.int64),
-            is_live=np.zeros(n_blocks, bool),
+            freshness=np.zeros(n_blocks),
         )
 
     def check(self) -> None:
         listed = np.sort(self.live[: self.n_live])
-        if self.n_live != len(listed) or not np.array_equal(listed, np.flatnonzero(self.is_live)):
-            raise ValueError("the list of a gradient's rows contradicts their flags")
-        check_range("a gradient's row", self.live, len(self.live))
+        if self.n_live != len(listed) or not np.array_equal(listed, np.flatnonzero(self.freshness)):
+            raise ValueError("the list of a gradient's blocks contradicts their freshness")
+        check_range("a gradient's block", self.live, len(self.live))
 
 
 @inlined
-def block_of(total: Sum, number: int) -> Vector32:
-    """A block to add to."""
-    if not total.is_live[number]:
-        total.is_live[number] = True
-        total.live[total.n_live] = number
-        total.n_live += 1
-    return total.blocks[number]
+def refresh(terms: Sum, block: int) -> None:
+    """Call this for a block that is added to."""
+    if not terms.freshness[block]:
+        terms.live[terms.n_live] = block
+        terms.n_live += 1
+    terms.freshness[block] = 1
+
+
+@inlined
+def _vectors_of(terms: Sum, place: int) -> Any:
+    """Where each vector of a live block starts."""
+    start = terms.live[place] * terms.width
+    return range(start, start + terms.width, LANES)
+
+
+@inlined
+def _size(x: Any) -> Any:
+    return maximum(x, 0 - x)
 
 
 @compiled
-def clear(total: Sum) -> None:
-    for place in range(total.n_live):
-        number = as_index(total.live[place])
-        total.is_live[number] = False
-        for i in range(total.blocks.shape[1]):
-            total.blocks[number, i] = 0
-    total.n_live = 0
+def clear(terms: Sum) -> None:
+    for place in range(terms.n_live):
+        terms.freshness[as_index(terms.live[place])] = 0
+        for i in _vectors_of(terms, place):
+            store(terms.values, i, splat(0))
+    terms.n_live = 0
 
 
 @compiled
-def fade(total: Sum, factor: float) -> None:
-    kept, factor32 = 0, np.float32(factor)
-    for place in range(total.n_live):
-        number = as_index(total.live[place])
-        block, n_left = total.blocks[number], 0
-        for i in range(len(block)):
-            value = block[i] * factor32
-            block[i] = ZERO if abs(value) < NEGLIGIBLE else value
-            n_left |= block[i] != ZERO
-        total.is_live[number], total.live[kept] = n_left, number
-        kept += n_left
-    total.n_live = kept
+def fade(terms: Sum, factor: float) -> None:
+    kept = 0
+    for place in range(terms.n_live):
+        block = as_index(terms.live[place])
+        stays = terms.freshness[block] * factor > FADED
+        share = factor if stays else 0.0
+        terms.freshness[block] *= share
+        for i in _vectors_of(terms, place):
+            faded = load(terms.values, i) * share
+            store(terms.values, i, where_positive(_size(faded) - NEGLIGIBLE, faded))
+        terms.live[as_index(kept)] = block
+        kept += stays
+    terms.n_live = kept
 
 
 @compiled
-def add_multiple(total: Sum, other: Sum, factor: float) -> None:
-    factor32 = np.float32(factor)
+def add_multiple(terms: Sum, other: Sum, factor: float) -> None:
     for place in range(other.n_live):
-        number = as_index(other.live[place])
-        block, addend = block_of(total, number), other.blocks[number]
-        for i in range(len(block)):
-            block[i] += factor32 * addend[i]
+        refresh(terms, as_index(other.live[place]))
+        for i in _vectors_of(other, place):
+            store(terms.values, i, load(terms.values, i) + factor * load(other.values, i))
+
+
+@compiled
+def move(theta: Vector32, terms: Sum, factor: float) -> bool:
+    """Add `factor * terms` to theta. An entry that would not stay finite is left alone, and the result is False."""
+    faults = splat(0)
+    for place in range(terms.n_live):
+        for i in _vectors_of(terms, place):
+            old, change = load(theta, i), factor * load(terms.values, i)
+            fault = 0 * (old + change)  # NaN unless the sum is finite
+            store(theta, i, old + where_positive(fault + 1, change))
+            faults += fault
+    return total(faults) == 0
