@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .._core.model import Model
 from .arrays import BadIndex, index_array
 from .labels import UnknownLabel, is_by_label
-from .storage import SUM_TOLERANCE, Floats, Ints, Storage, owners, real_array, starts
+from .storage import SUM_TOLERANCE, Bools, Floats, Ints, Storage, owners, real_array, starts
 
 
 def to_matrix(model: Model, pairs: Ints) -> Any:
@@ -27,11 +27,19 @@ def of_pairs(per_pair: NDArray[Any], pairs: Ints, terminal: Any = 0) -> NDArray[
     return result
 
 
-def chain_model(matrix: Any, reward: Floats, ends: Any) -> tuple[Model, Ints]:
-    """A Markov chain as a model with one pair in each state, and those pairs."""
-    n = len(reward)
-    model = Model(np.arange(n + 1), np.zeros(n, np.int32), reward, ends, matrix.indptr, matrix.indices, matrix.data)
-    return model, np.arange(n)
+def mixed(model: Model, weights: Floats, terminal: Bools) -> Model:
+    """A model with one pair in each state: the mix of the state's pairs with these weights."""
+    n, used = model.n_states, np.flatnonzero(weights)
+    first = starts(weights > 0)[model.pair_start]
+    mixing = sp.csr_array((weights[used], used, first), shape=(n, model.n_pairs))
+    if model.runs and model.n_entries == model.n_pairs * n:
+        rows = np.arange(n + 1) * n, np.zeros(n), (mixing @ model.prob.reshape(-1, n)).ravel(), True
+    else:
+        index = np.int32 if len(used) < 2**31 else np.int64  # SciPy widens both matrices' indices if one's are wide
+        of_used = sp.csr_array((mixing.data, np.arange(len(used), dtype=index), first.astype(index)), (n, len(used)))
+        matrix = of_used @ to_matrix(model, used)
+        rows = matrix.indptr, matrix.indices, matrix.data, False
+    return Model(np.arange(n + 1), np.zeros(n), mixing @ model.reward, (mixing @ model.ends > 0) | terminal, *rows)
 
 
 def policy_array(storage: Storage, policy: Any) -> NDArray[Any]:
@@ -49,12 +57,7 @@ def policy_rows(storage: Storage, policy: Any) -> tuple[Model, Ints]:
             f"policy must be ({shape[0]},) action indices or {shape} probabilities, not of shape {policy.shape}"
         )
     weights = pair_weights(storage, real_array("policy", policy))
-    used = np.flatnonzero(weights)
-    mixing = sp.csr_array(
-        (weights[used], np.arange(len(used)), starts(weights > 0)[model.pair_start]), shape=(shape[0], len(used))
-    )
-    ends = (mixing @ model.ends[used] > 0) | storage.terminal
-    return chain_model(mixing @ to_matrix(model, used), mixing @ model.reward[used], ends)
+    return mixed(model, weights, storage.terminal), np.arange(shape[0])
 
 
 def policy_pairs(storage: Storage, policy: Any) -> Ints:

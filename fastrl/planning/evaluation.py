@@ -68,6 +68,8 @@ def evaluate_policy(mdp: MDP, policy: Any, gamma: float) -> Evaluation:
 def longest_episode(system: LinearSystem) -> float:
     """An upper bound on the expected discounted number of steps from any state."""
     model, live = system.model, system.pairs >= 0
+    if not live.any():
+        return 0.0
     steps = system.solve(live.astype(float), tol=0.01) * live
     check = Sweeper(model.with_rewards(np.zeros(model.n_pairs)), system.gamma, steps, system.pairs)
     check.follow()

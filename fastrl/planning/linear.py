@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._core.bellman import inner
+from .._core.bellman import Sweeper, inner
 from .._core.graphs import successors_first
 from .._core.linear import Band, Split, solve_paths
 from .._core.model import Model
@@ -27,10 +27,10 @@ MAX_SEPARATOR = 6000  # states; sparse LU makes a dense block of this side
 class LinearSystem:
     """The equations of one policy. A state with pair -1 has the equation x = b.
 
-    Deterministic paths and narrow bands are solved directly. Otherwise Krylov iteration runs until it succeeds or has
-    cost as much as sparse LU would. So a chain that mixes fast meets no fill-in, and one that mixes slowly does not
-    crawl. `direct` skips the iteration, for a caller who has seen a like system need LU. `band_order` is another order
-    of the states in which to look for a band. `cost` counts the work so far, in entries swept.
+    Deterministic paths and narrow bands are solved directly. Otherwise it tries sweeps, a wide band, and then Krylov
+    iteration until that has cost as much as sparse LU would. So a chain that mixes fast meets no fill-in, and one that
+    mixes slowly does not crawl. `direct` skips the iteration, for a caller who has seen a like system need LU.
+    `band_order` is another order of the states in which to look for a band. `cost` counts the work so far, in entries.
     """
 
     def __init__(self, model: Model, pairs: Ints, gamma: float, direct: bool = False, band_order: Any = None) -> None:
@@ -38,8 +38,15 @@ class LinearSystem:
         self.band_order, self.cost, self.converged = band_order, 0.0, True
 
     @cached_property
+    def narrow_band(self) -> Band | None:
+        return self.band_within(30 * self.model.policy_cost + 1e6)
+
+    @cached_property
     def band(self) -> Band | None:
-        factor = partial(Band.factor, self.model, self.pairs, self.gamma, 600 * self.model.policy_cost + 1e6)
+        return self.narrow_band or self.band_within(600 * min(self.model.policy_cost, 100 * len(self.pairs)) + 1e6)
+
+    def band_within(self, max_cost: float) -> Band | None:
+        factor = partial(Band.factor, self.model, self.pairs, self.gamma, max_cost)
         return factor() or (None if self.band_order is None else factor(self.band_order))
 
     def solve(
@@ -49,7 +56,11 @@ class LinearSystem:
         if self.model.longest_row <= 1 and not transposed:
             self.cost += 4 * self.model.policy_cost
             return solve_paths(self.model, self.pairs, self.gamma, b)
+        if not (transposed or self.direct or self.narrow_band) and (swept := self.sweep(b, guess, tol)) is not None:
+            self.converged = True
+            return swept
         if self.band:
+            self.converged = True
             self.cost += self.band.cost / 4
             return self.band.solve(b, transposed)
         b, x = b[self.order], np.empty(len(b))
@@ -58,6 +69,31 @@ class LinearSystem:
                 b, np.zeros(len(b)) if guess is None else guess[self.order], transposed, tol, quick
             )
         return x
+
+    def sweep(self, b: Floats, x: Floats | None, tol: float) -> Floats | None:
+        """The solution by plain sweeps, which copy little and use every core; None once they are seen to be slow."""
+        model, gamma, live = self.model, self.gamma, self.pairs >= 0
+        if b[~live].any():
+            return None
+        reward = np.zeros(model.n_pairs)
+        reward[self.pairs[live]] = b[live]
+        sweeper, before = (
+            Sweeper(model.with_rewards(reward), gamma, None if x is None else x * live, self.pairs),
+            math.inf,
+        )
+        endless = gamma < 1 and not model.leaks and live.all()  # then the error that all states share is known
+        while True:
+            sweeper.follow(4)
+            self.cost += 4 * model.policy_cost
+            common = (sweeper.low + sweeper.high) / 2 if endless else 0.0
+            error, shift = max(sweeper.high - common, common - sweeper.low), common and common * gamma / (1 - gamma)
+            sweeper.shift(shift)
+            slow, before = not error < before / 3, error
+            goal = max(tol, (2 * model.rounding if slow else 2 * EPSILON) * sweeper.size)
+            if error <= goal < math.inf and abs(shift) <= sweeper.size / 2:
+                return sweeper.values
+            if slow:
+                return None
 
     def refine(self, b: Floats, x: Floats, transposed: bool, tol: float, quick: bool) -> Floats:
         """Correct x by the solution for its residual, again and again."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._core.linear import Band
 from ..mdp.policies import of_pairs
+from ..mdp.storage import Floats
 from .bounds import change_range
 from .extrapolation import Extrapolation
 from .iteration import Run
@@ -44,7 +45,7 @@ def policy_iteration(run: Run) -> Iterator[int]:
     if not run.given_policy and not run.given_values:
         if run.gamma == 1:
             sweeper.pairs[:] = run.ending_pairs
-        else:
+        elif run.model.sweep_cost < 40 * run.model.n_states or mostly_level(sweeper.values):
             run.find_order()
             start_below(run)
             gauss_seidel(run, sweeps=2)
@@ -61,6 +62,10 @@ def policy_iteration(run: Run) -> Iterator[int]:
             return
         else:
             corrections += 1
+
+
+def mostly_level(values: Floats) -> bool:
+    return 2 * np.count_nonzero(values == np.median(values)) > len(values)
 
 
 def adaptive(run: Run) -> Iterator[int]:
@@ -174,7 +179,8 @@ def sweeps_in_order(run: Run) -> Iterator[int]:
             changes = [math.inf] * len(changes)
         elif sweeper.switched < model.n_states / 100 and change < earlier < math.inf:
             rate = math.log(earlier / change) / len(changes)
-            if math.log(change / goal) * cost > 4 * rate * allowance:
+            patience = 4 if sweeper.switched else 0.5  # a settled policy needs only one exact evaluation
+            if math.log(change / goal) * cost > patience * rate * allowance:
                 return
         run.progress.update(run.iterations, residual=change)
 

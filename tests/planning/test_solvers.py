@@ -59,6 +59,33 @@ def test_models_of_many_kinds_satisfy_the_bellman_equation(solver, shuffle, name
     assert best.iterations < 100
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_rows_that_are_almost_shared(seed):
+    """Each action has a row of its own, but a few pairs differ from it, in entries that a hash may skip."""
+    rng = np.random.default_rng(seed)
+    P, R = np.tile(rng.dirichlet(np.ones(100), 30), (100, 1, 1)), rng.random((100, 30))
+    for s, a, t in rng.integers(0, (100, 30, 99), (40, 3)):
+        P[s, a, [t, t + 1]], R[s, a] = P[s, a, [t + 1, t]], 1
+    mdp, values = MDP.from_arrays(sp.csr_array(P.reshape(-1, 100)) if seed % 2 else P, R), rng.random(100)
+    assert len(mdp._model.distinct) < 200
+    assert_allclose(rl.bellman_backup(mdp, values, 0.9)[0], (R + 0.9 * P @ values).max(axis=1), rtol=1e-13)
+    values = rl.solve(mdp, 0.9, tol=1e-10).values
+    assert_allclose(values, (R + 0.9 * P @ values).max(axis=1), rtol=0, atol=2e-10)
+
+
+@pytest.mark.parametrize("terminal", [None, range(0, 400, 9)])
+@pytest.mark.parametrize("gamma", [0, 0.5, 0.9999])
+@pytest.mark.parametrize("branching", [1, 6, None])
+def test_evaluation_matches_dense_algebra(branching, gamma, terminal):
+    P, R = problems["random_sparse"](400, 2, branching) if branching else problems["dense"](400, 2)
+    mdp = MDP.from_arrays(P, R, terminal=terminal)
+    P, live = P.toarray().reshape(400, 2, 400) if branching else P, ~mdp.terminal
+    for policy in (np.ones(400, int), np.full((400, 2), 0.5)):
+        weights = (np.eye(2)[policy] if policy.ndim == 1 else policy) * live[:, None]
+        expected = np.linalg.solve(np.eye(400) - gamma * np.einsum("sa,sat->st", weights, P), (weights * R).sum(1))
+        assert_allclose(rl.evaluate_policy(mdp, policy, gamma).values, expected, rtol=1e-10, atol=1e-12)
+
+
 @pytest.mark.parametrize("solver", [rl.solve, rl.policy_iteration])
 def test_a_long_chain_does_not_crawl(solver):
     n = 20_000
@@ -122,6 +149,11 @@ def test_high_discounts():
 def test_only_terminal_states(solver, gamma):
     mdp = MDP.from_arrays([[[1]]], [5], terminal=[0])
     assert solver(mdp, gamma).values == rl.evaluate_policy(mdp, [99], gamma).values == 0
+
+
+def test_a_mix_of_actions_whose_rewards_cancel():
+    result = rl.evaluate_policy(MDP.from_arrays([[[1], [1]]], [[1, -1]]), [[0.5, 0.5]], 1)
+    assert result.values[0] == result.error_bound == 0
 
 
 def test_backward_induction():
