@@ -15,7 +15,7 @@ LARGEST_COUNT = 2**62
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """A finite real number in [low, high]."""
     if type(value) is not float:
-        array = np.asarray(value)
+        array = np.asarray(None if isinstance(value, list | tuple) else value)
         if array.ndim or array.dtype.kind not in "iuf":
             raise TypeError(f"{name} must be a number, not {value!r}")
         value = float(array)
@@ -45,7 +45,7 @@ def count(name: str, value: Any, low: int = 1, high: int = LARGEST_COUNT) -> int
         if not float(value).is_integer():
             raise ValueError(f"{name} must be a whole number, not {value}")
         value = int(value)
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     value = operator.index(value)
     if value < low:
@@ -64,7 +64,7 @@ def flag(name: str, value: Any) -> bool:
 
 def choice(name: str, value: Option, options: Collection[Option]) -> Option:
     """One of a few named options."""
-    if value not in list(options):
+    if isinstance(value, np.ndarray) or value not in list(options):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
     return value
 

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 import math
-import numbers
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -24,7 +23,7 @@ from .results import Results
 from .trials import Plan, Trial, run_trial
 
 KEEP = ("best", "all", "none")
-MOST_RUNS = 10**6
+MOST_RUNS, MOST_JOBS = 10**6, 10**4
 # Runs go to the workers in bundles, which spreads joblib's cost for each task and sends back fewer agents.
 BUNDLES_PER_WORKER = 16
 
@@ -67,6 +66,9 @@ def sweep(
     eval_episodes, keep = _checks.count("eval_episodes", eval_episodes, 0), _checks.choice("keep", keep, KEEP)
     if not callable(agent_class) or not (measure is None or callable(measure)):
         raise TypeError("agent_class must be a class such as rl.Sarsa, and measure a function of the agent")
+    n_jobs = None if n_jobs is None else _checks.count("n_jobs", n_jobs, -MOST_JOBS, MOST_JOBS)
+    if n_jobs == 0:
+        raise ValueError("n_jobs must be a number of workers, or -1 for all cores, not 0")
     combinations, seed_list = _runs(grid, seeds, fixed)
     (env, python_env), (eval_env, python_eval) = _shareable(env), _shareable(eval_env)
     plan = Plan(agent_class, env, fixed, steps, episodes, eval_env, eval_episodes, measure)
@@ -111,7 +113,7 @@ def _runs(grid: Any, seeds: Any, fixed: dict[str, Any]) -> tuple[list[dict[str, 
             raise ValueError(f"{name} is given both in the grid and as a fixed argument")
     if "seed" in grid or "seed" in fixed or "env" in grid:
         raise ValueError("a sweep has one env, and takes its seeds from `seeds`")
-    if isinstance(seeds, numbers.Real):
+    if not isinstance(seeds, Iterable):
         seeds = range(_checks.count("seeds", seeds, 1, MOST_RUNS))
     axes = [list(itertools.islice(values, MOST_RUNS + 1)) for values in (*grid.values(), seeds)]
     if not 0 < math.prod(map(len, axes)) <= MOST_RUNS:

@@ -1,0 +1,79 @@
+"""Structs and compiled functions, on which every loop stands."""
+
+import copy
+from collections.abc import Callable
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from fastrl._jit import Random, Struct, Vector, below, call, compiled
+
+
+class Tally(Struct):
+    total: float
+    count: int
+    weights: Vector
+    weigh: Callable[["Tally", int], float]
+
+
+class LuckyTally(Tally):
+    rng: Random
+
+
+@compiled
+def weigh(tally: Tally, index: int) -> float:
+    if index >= len(tally.weights):
+        raise IndexError("there is no such weight")
+    return tally.weights[index]
+
+
+@compiled
+def never_called(tally: Tally) -> None:
+    tally.count = -1
+
+
+@compiled
+def add(tally: Tally, index: int) -> None:
+    if index < 0:
+        never_called(tally)
+    tally.total += call(tally.weigh, tally, index)
+    tally.count += 1
+
+
+@compiled
+def count_draws(rng: Random, counts: Vector) -> None:
+    earlier = below(rng, 8)
+    for _ in range(100_000):
+        draw = below(rng, 8)
+        counts[8 * earlier + draw] += 1
+        earlier = below(rng, 8)
+
+
+@pytest.mark.parametrize("kind", [Tally, LuckyTally])
+def test_python_and_compiled_code_share_the_fields(kind):
+    tally = kind(weights=np.array([1.0, 2.5]), weigh=weigh)
+    add(tally, 1)
+    tally.weights = [4, 8]
+    twin = copy.deepcopy(tally)
+    add(tally, 0)
+    assert (tally.total, tally.count, twin.total, twin.count) == (6.5, 2, 2.5, 1)
+    with pytest.raises(IndexError, match="no such weight"):
+        add(tally, 2)
+    assert never_called.machine_code.dispatcher is None
+
+
+def test_a_field_keeps_its_type_and_an_array_its_size():
+    tally = Tally(weights=np.zeros(2))
+    with pytest.raises(ValueError, match="shape"):
+        tally.weights = np.zeros(3)
+    with pytest.raises(TypeError):
+        tally.rebind(weights=np.zeros(2, np.float32))
+    with pytest.raises(TypeError):
+        tally.count = "three"
+
+
+def test_pairs_of_random_numbers_are_uniform():
+    counts = np.zeros(64)
+    count_draws(Random(state=0), counts)
+    assert stats.chisquare(counts).pvalue > 1e-4
