@@ -13,7 +13,7 @@ from .approximators import add_gradient, deltas_of, evaluate, observe, outputs_o
 from .base import GradientAgent, GradientRun, Parts, look_and_choose
 from .learners import OPTIMIZERS, Learner, descend, learn_from_deltas
 from .steps import Steps
-from .sums import fade
+from .sums import clear
 
 # The default learning rates of the actor and of the critic, by optimiser and by whether they are networks.
 RATES = {
@@ -36,7 +36,9 @@ def _loop(run: ActorCriticRun) -> None:
     env, head, actor, critic = run.env, run.head, run.actor, run.critic
     values = outputs_of(critic.function)
     while proceed(run):
-        decay = run.gamma * run.lam if env.elapsed else 0.0
+        if not env.elapsed:
+            clear(actor.trace)
+            clear(critic.trace)
         action = look_and_choose(run, 0, 0)
         call(head.score, head, outputs_of(actor.function)[0], env, action, deltas_of(actor.function)[0])
         observe(critic.function, 0, env)
@@ -52,20 +54,19 @@ def _loop(run: ActorCriticRun) -> None:
             run.average_reward += value_at(run.reward_learning_rate, run.steps) * error
 
         deltas_of(critic.function)[0, 0] = 1
-        _ascend(run, critic, 1.0, decay, error)
-        _ascend(run, actor, run.taken.discounts[0], decay, error)
+        _ascend(run, critic, 1.0, error)
+        _ascend(run, actor, run.taken.discounts[0], error)
 
 
 @compiled
-def _ascend(run: ActorCriticRun, learner: Learner, weight: float, decay: float, error: float) -> None:
-    """z = decay * z + weight * the gradient that the deltas give, then a step along error * z."""
+def _ascend(run: ActorCriticRun, learner: Learner, weight: float, error: float) -> None:
+    """Add `weight` times the gradient that the deltas give to the trace, step along error * trace, and fade it."""
     deltas = deltas_of(learner.function)[0]
     for i in range(len(deltas)):
         deltas[i] *= weight if run.lam else -error * weight
     if run.lam:
-        fade(learner.trace, decay)
         add_gradient(learner.function, 1, learner.trace)
-        descend(learner, learner.trace, -error, run.steps)
+        descend(learner, learner.trace, -error, run.gamma * run.lam, run.steps)
     else:
         learn_from_deltas(learner, 1, run.steps)
 

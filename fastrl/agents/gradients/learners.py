@@ -8,7 +8,7 @@ from ...nn.vectors import LANES
 from ...schedules import Schedule, value_at
 from .approximators import Approximator, add_gradient, deltas_of, evaluate, load, outputs_of, table_row
 from .steps import Steps
-from .sums import Sum, clear, move
+from .sums import Sum, fade, spend
 
 OPTIMIZERS = ("adam", "sgd")
 DIVERGED = "the weights are no longer finite: try a lower learning_rate, or scale the rewards and observations down"
@@ -33,14 +33,15 @@ class Learner(Struct):
 
 
 @compiled
-def descend(learner: Learner, terms: Sum, factor: float, step: int) -> None:
-    """Take one step against the gradient `factor * terms`."""
+def descend(learner: Learner, terms: Sum, factor: float, keep: float, step: int) -> None:
+    """Take one step against the gradient `factor * terms`, then multiply the terms by `keep`."""
     weights, learning_rate = learner.function.weights, value_at(learner.learning_rate, step)
     if learner.uses_adam:
         for i in range(0, len(weights.grads), LANES):
             lanes.store(weights.grads, i, factor * lanes.load(terms.values, i))
+        fade(terms, keep)
         adam_step(learner.adam, learning_rate)
-    elif not move(weights.params, terms, -learning_rate * factor):
+    elif not spend(terms, weights.params, -learning_rate * factor, keep):
         raise FloatingPointError(DIVERGED)
 
 
@@ -54,9 +55,8 @@ def learn_from_deltas(learner: Learner, rows: int, step: int) -> None:
     elif function.is_table and not learner.uses_adam:
         _descend_table(function, rows, value_at(learner.learning_rate, step))
     else:
-        clear(learner.gradient)
         add_gradient(function, rows, learner.gradient)
-        descend(learner, learner.gradient, 1.0, step)
+        descend(learner, learner.gradient, 1.0, 0.0, step)
 
 
 @compiled

@@ -14,9 +14,9 @@ from ...schedules import Schedule
 from ..setup import Setup
 from .approximators import add_gradient, deltas_of, evaluate, load, outputs_of, share_inputs
 from .base import GradientAgent, GradientRun, Parts, flushed, look_and_choose
-from .learners import OPTIMIZERS, Learner, descend, estimate_values, learn_from_deltas, value_errors
+from .learners import DIVERGED, OPTIMIZERS, Learner, descend, estimate_values, learn_from_deltas, value_errors
 from .steps import GrowingSteps, Steps, check_range, shuffle
-from .sums import add_multiple, clear, fade
+from .sums import clear, transfer
 
 LONGEST_PIECE, MOST_PIECE_INPUTS = 512, 2**20
 SUSPICIOUS_LENGTH = 10**7
@@ -102,8 +102,7 @@ def _take_step(run: ReinforceRun) -> bool:
 
 @inlined
 def _update(run: ReinforceRun, learner: Learner) -> None:
-    descend(learner, learner.gradient, 1 / run.episodes_per_update, run.steps)
-    clear(learner.gradient)
+    descend(learner, learner.gradient, 1 / run.episodes_per_update, 0.0, run.steps)
 
 
 @compiled
@@ -142,8 +141,9 @@ def _add_terms(learner: Learner, length: int, first_return: float, gamma: float,
     """Add the terms of this piece, and what its rewards add to those of earlier pieces."""
     add_gradient(learner.function, length, learner.gradient)
     if learner.trace.n_live:
-        add_multiple(learner.gradient, learner.trace, first_return)
-        fade(learner.trace, 0.0 if ended else flushed(gamma**length))
+        keep = 0.0 if ended else flushed(gamma**length)
+        if not transfer(learner.trace, learner.gradient, first_return, keep):
+            raise FloatingPointError(DIVERGED)
 
 
 @compiled
@@ -240,7 +240,7 @@ class Estimation(ReinforceRun):
 
 @compiled
 def _estimate(run: Estimation) -> None:
-    gradient = run.actor.gradient.values
+    gradient = vector_at(run.actor.gradient.values, 0, run.estimates.shape[1])
     while proceed(run):
         if _take_step(run):
             for i in range(len(gradient)):

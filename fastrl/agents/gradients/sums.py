@@ -1,11 +1,10 @@
 """Sums of gradients, such as eligibility traces. For a table, their cost follows the states visited, not its size."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from ..._jit import Index, Ints, Struct, Vector, Vector32, aligned_zeros, as_index, compiled, inlined
+from ..._jit import Index, Ints, Struct, Vector, Vector32, aligned_zeros, as_index, compiled, inlined, vector_at
 from ...nn.lanes import load, maximum, splat, store, total, where_positive
 from ...nn.vectors import LANES
 from .steps import check_range
@@ -18,7 +17,7 @@ NEGLIGIBLE = 1e-20  # a fading entry is set to 0 at this size, so that it never 
 class Sum(Struct):
     """A flat vector like theta. A table's is cut into short blocks, any other is one. Those not in `live` are 0."""
 
-    values: Vector32
+    values: Vector32  # padded to whole blocks
     width: Index  # of a block
     live: Ints
     n_live: Index
@@ -28,10 +27,10 @@ class Sum(Struct):
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         size = math.prod(shape)
-        width = TABLE_BLOCK if len(shape) == 2 else size
+        width = TABLE_BLOCK if len(shape) == 2 else -(-size // TABLE_BLOCK) * TABLE_BLOCK
         n_blocks = -(-size // width)
         super().__init__(
-            values=aligned_zeros(size, np.float32),
+            values=aligned_zeros(n_blocks * width, np.float32),
             width=width,
             live=np.zeros(n_blocks, np.int64),
             freshness=np.zeros(n_blocks),
@@ -54,58 +53,55 @@ def refresh(terms: Sum, block: int) -> None:
 
 
 @inlined
-def _vectors_of(terms: Sum, place: int) -> Any:
-    """Where each vector of a live block starts."""
-    start = terms.live[place] * terms.width
-    return range(start, start + terms.width, LANES)
+def _pass_over(terms: Sum, width: int, target: Vector32, factor: float, keep: float) -> bool:
+    """`spend`, for blocks of `width`. An empty target is left out."""
+    live, freshness, kept, faults = terms.live, terms.freshness, 0, splat(0)
+    for place in range(terms.n_live):
+        block = as_index(live[place])
+        stays = freshness[block] * keep > FADED
+        share = keep if stays else 0.0
+        freshness[block] *= share
+        live[as_index(kept)] = block
+        kept += stays
+        for i in range(0, width, LANES):
+            start = block * width + i
+            vector = vector_at(terms.values, start, LANES)
+            values = load(vector, 0)
+            if len(target):
+                old, change = load(target, start), factor * values
+                fault = 0 * (old + change)  # NaN unless the sum is finite
+                store(target, start, old + where_positive(fault + 1, change))
+                faults += fault
+            values *= share
+            store(vector, 0, where_positive(maximum(values, 0 - values) - NEGLIGIBLE, values))
+    terms.n_live = kept
+    return total(faults) == 0
+
+
+@compiled
+def spend(terms: Sum, target: Vector32, factor: float, keep: float) -> bool:
+    """In one pass, `target += factor * terms` and then `terms *= keep`.
+
+    An entry of the target that would not stay finite is left alone, and the result is False.
+    """
+    if terms.width == TABLE_BLOCK:  # as a constant, it leaves no inner loop
+        return _pass_over(terms, TABLE_BLOCK, target, factor, keep)
+    return _pass_over(terms, terms.width, target, factor, keep)
 
 
 @inlined
-def _size(x: Any) -> Any:
-    return maximum(x, 0 - x)
+def fade(terms: Sum, keep: float) -> None:
+    spend(terms, vector_at(terms.values, 0, 0), 0.0, keep)
 
 
-@compiled
+@inlined
 def clear(terms: Sum) -> None:
-    for place in range(terms.n_live):
-        terms.freshness[as_index(terms.live[place])] = 0
-        for i in _vectors_of(terms, place):
-            store(terms.values, i, splat(0))
-    terms.n_live = 0
+    fade(terms, 0.0)
 
 
 @compiled
-def fade(terms: Sum, factor: float) -> None:
-    kept = 0
-    for place in range(terms.n_live):
-        block = as_index(terms.live[place])
-        stays = terms.freshness[block] * factor > FADED
-        share = factor if stays else 0.0
-        terms.freshness[block] *= share
-        for i in _vectors_of(terms, place):
-            faded = load(terms.values, i) * share
-            store(terms.values, i, where_positive(_size(faded) - NEGLIGIBLE, faded))
-        terms.live[as_index(kept)] = block
-        kept += stays
-    terms.n_live = kept
-
-
-@compiled
-def add_multiple(terms: Sum, other: Sum, factor: float) -> None:
-    for place in range(other.n_live):
-        refresh(terms, as_index(other.live[place]))
-        for i in _vectors_of(other, place):
-            store(terms.values, i, load(terms.values, i) + factor * load(other.values, i))
-
-
-@compiled
-def move(theta: Vector32, terms: Sum, factor: float) -> bool:
-    """Add `factor * terms` to theta. An entry that would not stay finite is left alone, and the result is False."""
-    faults = splat(0)
-    for place in range(terms.n_live):
-        for i in _vectors_of(terms, place):
-            old, change = load(theta, i), factor * load(terms.values, i)
-            fault = 0 * (old + change)  # NaN unless the sum is finite
-            store(theta, i, old + where_positive(fault + 1, change))
-            faults += fault
-    return total(faults) == 0
+def transfer(source: Sum, terms: Sum, factor: float, keep: float) -> bool:
+    """`spend` into another sum."""
+    for place in range(source.n_live):
+        refresh(terms, as_index(source.live[place]))
+    return spend(source, terms.values, factor, keep)
