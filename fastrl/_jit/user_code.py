@@ -75,8 +75,22 @@ def _copy(original: Any, copies: dict[Any, Any], wrap: Any, keep: Any) -> Any:
     copies[original] = wrap(copy, original)
 
     def convert(value: Any) -> Any:
-        return _copy(value, copies, wrap, keep) if _is_helper(value, function) else keep(value)
+        if _is_helper(value, function):
+            return _copy(value, copies, wrap, keep)
+        # To compile `module.helper(...)` in the same way, the module gets a stand-in. It would not pickle.
+        if isinstance(value, ModuleType) and wrap is not _same and value not in modules:
+            modules.add(value)
+            members = {name: vars(value)[name] for name in attributes & vars(value).keys()}
+            converted = {name: convert(member) for name, member in members.items()}
+            modules.remove(value)
+            if any(converted[name] is not member for name, member in members.items()):
+                stand_in = ModuleType(value.__name__)
+                vars(stand_in).update(vars(value) | converted)
+                return stand_in
+        return keep(value)
 
+    modules: set[ModuleType] = set()  # those being converted, since modules can hold one another
+    attributes = {step.argval for step in _instructions(code) if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
     names = {step.argval for step in _instructions(code) if step.opname == "LOAD_GLOBAL"}
     namespace.update({name: convert(outer[name]) for name in names if name in outer})
     for cell, source in zip(cells, function.__closure__ or (), strict=True):
@@ -166,11 +180,20 @@ class EntryPoint:
     With a `name`, its machine code is kept on disk. The name must then fix all that the closure holds.
     """
 
-    def __init__(self, function: Any, name: str | None = None) -> None:
-        if name:
-            function.__qualname__ = f"{name}.{function.__name__}"
-        self.machine_code = MachineCode(function, {"no_cpython_wrapper": True})
+    def __init__(self, function: Any, name: str | None = None, *, from_python: bool = False) -> None:
+        self.name = name and f"{name}.{function.__name__}"
+        function.__qualname__ = self.name or function.__qualname__
+        self.machine_code = MachineCode(function, {"no_cpython_wrapper": not from_python, "forceinline": True})
         self.machine_code.link()
+
+
+def unchecked_entry(function: Any) -> Any:
+    """A compiled function without Numba's search for the version that fits, which takes longer than a simple step.
+
+    The caller must pass structs of the right class.
+    """
+    code = function.machine_code
+    return code.link().get_overload(code.signature)
 
 
 def shaped(flat: Any, start: int, shape: tuple[int, ...]) -> Any:

@@ -6,7 +6,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from .._core.reading import Reader
 from .._jit import call, compiled
+from .._jit.user_code import unchecked_entry
 from .policies import read_action, read_control
 from .registry import resolve
 from .sights import Sights, put
@@ -37,6 +39,7 @@ class CompiledEnv(gymnasium.Env):
         single.sights = Sights(single.env, 1, single.env.masked)
         self._continuous, self._masked = len(single.env.control) > 0, single.env.masked
         self._actions = range(single.first_action, single.first_action + single.env.n_actions)
+        self._control_reader = Reader(self.action_space.shape)
         self._rng: Any = None  # the generator that the environment is drawing from
         self._can_step = False
         self._bind()
@@ -44,7 +47,7 @@ class CompiledEnv(gymnasium.Env):
     def _bind(self) -> None:
         sights = self._single.sights
         self._observation, self._mask = sights.copier(0), sights.flags.view(np.int8).copy
-        self._step = _step.machine_code.link()
+        self._step = unchecked_entry(_step)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_observation", "_mask", "_step")}
@@ -70,15 +73,16 @@ class CompiledEnv(gymnasium.Env):
             raise gymnasium.error.ResetNeeded("call reset before the first step, and after an episode has terminated")
         single = self._single
         if self._continuous:
-            single.env.control[:], action = read_control(action, self.action_space), 0
+            if not self._control_reader.read(action, single.env.control):
+                single.env.control[:] = read_control(action, self.action_space)
+            action = 0
         else:
             if type(action) is np.int64:
                 action = int(action)
             if type(action) is not int or action not in self._actions:
                 action = read_action(action, self.action_space)
         reward, terminated, truncated = self._step(single, action)
-        if terminated:
-            self._can_step = False
+        self._can_step = not terminated
         if not self._masked:
             return self._observation(), reward, terminated, truncated, {}
         if single.replaced:

@@ -24,6 +24,7 @@ from .._jit import (
     select,
     uniform,
 )
+from .._jit.generators import GENERATOR, checked
 from .._jit.user_code import EntryPoint, jit, refuse_global_generators, result_type, shaped
 from .interface import Env, Policy, Senses
 from .sights import Sights, put
@@ -233,7 +234,7 @@ def _compile_policy(original: Any, size: int, obs_shape: Any, n_controls: int, f
     function, wants_rng = jit(original, check_bounds=True), _wants_rng(original.py_func)
     is_number, shape, continuous = obs_shape is None, obs_shape or (1,), n_controls > 0
     obs_type = types.int64 if is_number else types.Array(types.float64, len(shape), "C")
-    result = result_type(function, (obs_type, types.npy_rng)[: 1 + wants_rng])
+    result = result_type(function, (obs_type, GENERATOR)[: 1 + wants_rng])
     is_scalar = isinstance(result, types.Number | types.Boolean)
     is_array = isinstance(result, types.Array)
     if not (is_scalar or (continuous and (is_array or isinstance(result, types.UniTuple | types.List)))):
@@ -243,7 +244,7 @@ def _compile_policy(original: Any, size: int, obs_shape: Any, n_controls: int, f
         for i in range(size):
             policy.obs[i] = senses.obs[i] + senses.encoding.firsts[i]
         obs = int(policy.obs[0]) if is_number else shaped(policy.obs, 0, shape)
-        action = function(obs, policy.rng) if wants_rng else function(obs)
+        action = function(obs, checked(policy.rng)) if wants_rng else function(obs)
         if not continuous:
             if action != int(action):
                 raise ValueError("the policy chose an action that is not a whole number")

@@ -50,6 +50,7 @@ class PythonEnv(Env):
         self.rebind(mask=np.zeros(self.n_actions))
         self._mask_reader = Reader((self.n_actions,))
         self._controls = self.action_space.shape if len(self.control) else None
+        self._flat, self._dtype = len(self.action_space.shape) == 1, self.action_space.dtype
         self.instance = instance
         self._seeds = np.random.default_rng(seed)
         self._needs_seed = True
@@ -81,7 +82,8 @@ class PythonEnv(Env):
         if self._controls is None:
             result = self.instance.step(self.action)
         else:
-            result = self.instance.step(self.bounds.clipped.astype(self.action_space.dtype).reshape(self._controls))
+            control = self.bounds.clipped.astype(self._dtype)
+            result = self.instance.step(control if self._flat else control.reshape(self._controls))
         try:
             obs, reward, self.terminated, self.truncated, info = result
         except (TypeError, ValueError):

@@ -8,19 +8,22 @@ from numpy.typing import NDArray
 
 from .. import _checks
 from .._jit import Flags, Index, Ints, Random, Vector, as_index, call, compiled, draw_seeds
+from .._jit.specialise import specialised
 from .controls import Bounds, clip
 from .episodes import Episodes
 from .interface import NO_LIMIT, Policy
-from .policies import PythonFunction, as_policy
+from .policies import PythonFunction, any_action, as_policy
 from .registry import open_env, resolve
 from .run import Run, proceed, step
 from .sights import Sights, put
+from .simulated import INLINED, SimulatedEnv
 
 # Without a limit of steps, an episode this long is taken to be one that never ends.
 LONGEST_EPISODE = 1_000_000
 # Where the number of steps is not known, they are recorded in pieces, each twice as long as the last up to this size.
 FIRST_PIECE, LARGEST_PIECE_BYTES = 256, 2**24
 MOST_BYTES = 2**37
+CONSTANTS = (*INLINED, *(f"{side}.{name}" for side in ("obs", "next_obs") for name in Sights.FORM))
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -85,6 +88,7 @@ def rollout(
         rng=Random(state=run_seed),
         gamma=1.0,
         policy=chooser,
+        at_random=policy is None and not len(opened.control),
         bounds=Bounds(opened.action_space),
     )
 
@@ -111,6 +115,7 @@ def rollout(
 
 class Recorder(Run):
     policy: Policy
+    at_random: bool  # if so, the loop draws the action itself, which saves a call
     bounds: Bounds
     first_action: int
 
@@ -145,6 +150,8 @@ class Recorder(Run):
             terminated=np.empty(length, bool),
             truncated=np.empty(length, bool),
         )
+        if type(env) is SimulatedEnv:
+            self.loop = specialised(_record, self, CONSTANTS)
 
     def piece(self) -> list[Any]:
         action = self.control.reshape(-1, len(self.env.control)) if len(self.env.control) else self.action
@@ -159,7 +166,7 @@ def _record(run: Recorder) -> None:
     while proceed(run):
         t = as_index(run.steps - run.first_step)
         put(run.obs, t, env)
-        action = call(run.policy.choose, run.policy, env, run.rng)
+        action = any_action(env, run.rng) if run.at_random else call(run.policy.choose, run.policy, env, run.rng)
         if n_controls:
             clipped = clip(run.bounds, env.control)
             for i in range(n_controls):

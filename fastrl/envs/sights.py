@@ -26,6 +26,8 @@ class Sights(Struct):
     n_flags: Index  # 0 if masks are not kept
     flags: Flags
 
+    FORM = ("kind", "size", "n_flags")  # what a specialised loop may take as constants
+
     def __init__(self, senses: Senses, length: int, masked: bool) -> None:
         self.encoding, self.length = senses.encoding, length
         dtypes = self.encoding.dtypes

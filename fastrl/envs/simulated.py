@@ -12,6 +12,7 @@ from numba import types
 
 from .._jit import Handle, Index, Matrix, PythonCall, Vector, call_python, compiled, inlined
 from .._jit.cache import is_cacheable
+from .._jit.generators import GENERATOR, checked
 from .._jit.params import params_at
 from .._jit.user_code import EntryPoint, jit, result_type, shaped
 from .controls import Bounds, clip
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from .simulator import Simulator
 
 STEP_RESULT = "step must return (reward, terminated) or (reward, terminated, truncated): a number, then True or False"
+# The fields to take as constants, to specialise a loop over a struct whose `env` is a compiled simulator.
+INLINED = ("env.start", "env.move", "env.masked", "env.n_actions", "env.control")
 ADVICE = "\nSimulator(..., compiled=False) runs the functions as plain Python."
 
 
@@ -111,16 +114,16 @@ def _join(form: Form, functions: dict[str, Any], params_of: Any) -> tuple[Any, A
         state = shaped(env.states, env.row * state_size, (state_size,))
         for i in range(state_size):
             state[i] = 0.0
-        reset(state, params_of(env), env.rng)
+        reset(state, params_of(env), checked(env.rng))
         sense(env, state, 0, False)
 
     def move(env: SimulatedEnv, action: int) -> tuple[float, bool, bool]:
         state = shaped(env.states, env.row * state_size, (state_size,))
         if continuous:
             clipped = clip(env.bounds, shaped(env.control, 0, (n_controls,)))
-            result = step(state, shaped(clipped, 0, control_shape), params_of(env), env.rng)
+            result = step(state, shaped(clipped, 0, control_shape), params_of(env), checked(env.rng))
         else:
-            result = step(state, action + first_action, params_of(env), env.rng)
+            result = step(state, action + first_action, params_of(env), checked(env.rng))
         reward, terminated, truncated = np.float64(result[0]), result[1] != 0, len(result) == 3 and result[-1] != 0
         check_reward(env, reward)
         sense(env, state, env.elapsed + 1, terminated | truncated | (env.elapsed + 1 >= env.max_steps))
@@ -178,7 +181,7 @@ def _link(form: Form, functions: dict[str, Any], params_type: Any, name: str | N
 
 def _check_types(form: Form, functions: dict[str, Any], params: Any) -> None:
     """Compile each function alone, so that an error is about the user's code and nothing else."""
-    state, rng = types.float64[::1], types.npy_rng
+    state, rng = types.float64[::1], GENERATOR
     action = types.Array(types.float64, len(form.control_shape), "C") if form.n_controls else types.int64
     arguments = {
         "reset": (state, params, rng),

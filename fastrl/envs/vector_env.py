@@ -10,13 +10,18 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from .. import _checks
 from .._jit import Flags, Index, Ints, Vector, as_index, call, compiled, inlined
+from .._jit.specialise import specialised
+from .._jit.user_code import unchecked_entry
 from .policies import BadAction
 from .registry import resolve
 from .sights import Sights, put
-from .simulated import SimulatedEnv
+from .simulated import INLINED, SimulatedEnv
 from .stepping import Stepper, advance, check_forbidden, permitted
 
 MOST_NUMBERS = 2**31
+# With fewer copies a step is mostly Python's own work, and a loop compiled for the simulator would gain little.
+MANY_COPIES = 32
+CONSTANTS = (*INLINED, "simulated", "same_step", *(f"sights.{name}" for name in Sights.FORM))
 
 
 def make_vec(
@@ -94,7 +99,8 @@ class CompiledVectorEnv(VectorEnv):
         copies = self._copies
         self._observations = copies.sights.copier(slice(None))
         self._actions = copies.control.reshape(self.action_space.shape) if self._continuous else copies.action
-        self._step = _step.machine_code.link()
+        many = type(copies.env) is SimulatedEnv and copies.n >= MANY_COPIES
+        self._step = unchecked_entry(specialised(_step, copies, CONSTANTS) if many else _step)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_observations", "_actions", "_step")}
@@ -104,7 +110,10 @@ class CompiledVectorEnv(VectorEnv):
         self._bind()
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        """`seed` is one number, or a list that is used as one seed. The only option is `reset_mask`."""
+        """`seed` is one number, or a list with one for each copy, which are mixed into one seed.
+
+        The only option is `reset_mask`.
+        """
         options = dict(options or {})
         chosen = np.array(options.pop("reset_mask", np.ones(self.num_envs, bool)))
         if options:
@@ -113,7 +122,13 @@ class CompiledVectorEnv(VectorEnv):
             raise ValueError(f"reset_mask must hold {self.num_envs} booleans, not {chosen!r}")
         if not self._can_step and not chosen.all():
             raise gymnasium.error.ResetNeeded("reset every copy before resetting only some")
-        if seed is not None and not isinstance(seed, int):
+        if isinstance(seed, list | tuple):
+            if len(seed) != self.num_envs:
+                raise ValueError(f"a list of seeds must have one for each of {self.num_envs} copies, not {len(seed)}")
+            seed = [number for number in seed if number is not None] or None
+        if isinstance(seed, np.integer):
+            seed = int(seed)
+        elif seed is not None and not isinstance(seed, int):
             seed = int(np.random.default_rng(seed).integers(2**63))
         super().reset(seed=seed)
         if self._rng is not self.np_random:
