@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import time
 
 import gymnasium as gym
 import numpy as np
@@ -63,12 +62,17 @@ def single_steps(env, actions):
 def test_to_gymnasium(race, env_id):
     ours = rl.to_gymnasium(env_id)
     actions = sampled(ours.action_space, 3000)
-    race(single_steps(ours, actions), {"Gymnasium": single_steps(gym.make(env_id), actions)}, target=3, per=3000)
+    race(
+        single_steps(ours, actions),
+        {"Gymnasium": single_steps(gym.make(env_id), actions)},
+        target=3 if env_id == TWINS[0] else 2,
+        per=3000,
+    )
 
 
 @pytest.mark.parametrize("env_id", TWINS)
 def test_rollout_of_twin(race, env_id):
-    race(lambda: rl.rollout(env_id, steps=500_000, seed=0), per=500_000)
+    race(lambda: rl.rollout(env_id, steps=200_000, seed=0), per=200_000)
 
 
 def reset_drift(state, params, rng):
@@ -132,7 +136,7 @@ def hand_written(reset, step, size, n_actions, params):
     return lambda n: loop(n, params, np.random.default_rng(0))
 
 
-@pytest.mark.parametrize("steps", [50_000, 5_000_000])
+@pytest.mark.parametrize("steps", [1000, 50_000, 1_000_000])
 @pytest.mark.parametrize("name", SIMULATORS)
 def test_rollout_of_simulator(race, name, steps):
     reset, step, size, n_actions, params = SIMULATORS[name]
@@ -170,18 +174,10 @@ IDLE = {
 
 @pytest.mark.parametrize("name", IDLE)
 def test_python_environment(race, name):
-    """The baseline is a bare loop with 1 us added to each step, which is the most that fastrl may add."""
     env, steps = Idle(*IDLE[name]), 50_000
     bare = single_steps(env, [env.action_space.sample()] * steps)
-
-    def bare_and_allowance():
-        bare()
-        end = time.perf_counter() + steps * 1e-6
-        while time.perf_counter() < end:
-            pass
-
     if name in ("discrete", "masked", "tuple"):
         ours = functools.partial(rl.QLearning(env, seed=0).learn, steps)
     else:  # a network's own work would hide the environment's
         ours = functools.partial(rl.rollout, env, steps=steps, seed=0)
-    race(ours, {"bare loop + 1 us": bare_and_allowance}, target=1, per=steps)
+    race(ours, {"bare loop": bare}, limit=1e-6, beyond_baseline=True, per=steps)

@@ -127,6 +127,13 @@ class Encoding(Struct):
 
         return build(self.space)
 
+    def each(self, rows: Any) -> Any:
+        """`observations` for each row by itself."""
+        if self.space.shape is None:
+            return map(self.observations, rows)
+        batch = self.observations(rows)
+        return batch.tolist() if isinstance(self.space, spaces.Discrete) else batch
+
     def _is_whole(self, item: Any) -> bool:
         """Whether a list's item is a whole observation, and not the first part of a Tuple given as a list."""
         if isinstance(self.space, spaces.Dict):

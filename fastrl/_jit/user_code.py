@@ -2,7 +2,7 @@
 
 import contextlib
 import dis
-import linecache
+import itertools
 import random
 import re
 import sys
@@ -18,7 +18,10 @@ from numba.extending import is_jitted, overload
 
 from .cache import is_cacheable
 from .functions import MachineCode
+from .guards import GuardedCompiler, place
 from .intrinsics import _view
+
+_NOT_THE_USERS = r"\bnumba[/\\]|\b_jit[/\\]|^<string>|^unknown"
 
 
 def plain_function(name: str, function: Any, arguments: tuple[str, ...]) -> Any:
@@ -45,7 +48,8 @@ def jit(function: Any, check_bounds: bool) -> Any:
     """A Numba dispatcher for a function. Its helpers, whether plain or `@njit`, are compiled in the same way."""
 
     def wrap(copy: Any, original: Any) -> Any:
-        options = {"boundscheck": check_bounds, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+        options: dict[str, Any] = {"boundscheck": check_bounds, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+        options["pipeline_class"] = GuardedCompiler
         if original is function:
             return numba.njit(copy, forceinline=True, **options)
         own = {key: value for key, value in getattr(original, "targetoptions", {}).items() if key != "nopython"}
@@ -132,8 +136,24 @@ def refuse_global_generators(function: Any) -> None:
             is_attribute = step.opname in ("LOAD_ATTR", "LOAD_METHOD") and isinstance(value, ModuleType)
             value = getattr(value, step.argval, None) if is_attribute else None
         if isinstance(getattr(value, "__self__", None), np.random.RandomState | random.Random):
-            place = _place(function.__code__.co_filename, getattr(step.positions, "lineno", 0))
-            raise TypeError(f"{function.__name__} uses a global generator, which no seed reaches: draw from rng{place}")
+            raise _mistake(function, step, "uses a global generator, which no seed reaches: draw from rng")
+
+
+def refuse_rebinding(function: Any, position: int) -> None:
+    """`state = ...` looks like a way to write the argument at `position`, and silently is not."""
+    code = function.__code__
+    name = code.co_varnames[position]
+    if "reshape" in code.co_names:  # `state = state.reshape(...)` still reaches it
+        return
+    for last, step in itertools.pairwise(dis.get_instructions(code)):
+        in_place = last.opname == "BINARY_OP" and last.argrepr.endswith("=")
+        if step.opname in ("STORE_FAST", "STORE_DEREF") and step.argval == name and not in_place:
+            raise _mistake(function, step, f"assigns to the name {name}, which changes nothing: write {name}[:] = ...")
+
+
+def _mistake(function: Any, step: dis.Instruction, problem: str) -> TypeError:
+    line = getattr(step.positions, "lineno", 0)
+    return TypeError(f"{function.__name__} {problem}{place(function.__code__.co_filename, line)}")
 
 
 def result_type(dispatcher: Any, arguments: tuple[Any, ...], advice: str = "") -> Any:
@@ -166,12 +186,8 @@ def _explain(error: Exception, code: CodeType) -> str:
         cause = "parameters and outer arrays are read-only; keep what changes in state"
     # The innermost place comes first. It may be inside Numba's own version of a function.
     places = [(file, int(line)) for file, line in re.findall(r'File "(.+?)", line (\d+)', text)]
-    places = [place for place in places if not re.search(r"\bnumba[/\\]|^<string>|^unknown", place[0])]
-    return cause[:300] + _place(*(places[0] if places else (code.co_filename, code.co_firstlineno)))
-
-
-def _place(file: str, line: int) -> str:
-    return f'\n  File "{file}", line {line}\n    {linecache.getline(file, line).strip()}'.rstrip()
+    places = [(file, line) for file, line in places if not re.search(_NOT_THE_USERS, file)]
+    return cause[:300] + place(*(places[0] if places else (code.co_filename, code.co_firstlineno)))
 
 
 class EntryPoint:

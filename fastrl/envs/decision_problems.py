@@ -141,7 +141,7 @@ def random_mdp(
     """
     n_states, n_actions = _checks.count("n_states", n_states), _checks.count("n_actions", n_actions)
     branching = min(n_states, 5) if branching is None else _checks.count("branching", branching, 1, n_states)
-    n_pairs, rng = n_states * n_actions, np.random.default_rng(seed)
+    n_pairs, rng = n_states * n_actions, _checks.generator(seed)
     if n_pairs * branching > MOST_OUTCOMES:
         raise ValueError(f"the model would have {n_pairs * branching:,} outcomes, and the limit is {MOST_OUTCOMES:,}")
     successors = _subsets(n_pairs, branching, n_states, rng)

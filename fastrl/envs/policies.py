@@ -26,7 +26,7 @@ from .._jit import (
 )
 from .._jit.generators import GENERATOR, checked
 from .._jit.user_code import EntryPoint, jit, refuse_global_generators, result_type, shaped
-from .interface import Env, Policy, Senses
+from .interface import Env, Policy, Senses, check_same_spaces
 from .sights import Sights, put
 
 SUM_TOLERANCE = 1e-6
@@ -35,7 +35,7 @@ SUM_TOLERANCE = 1e-6
 def as_policy(policy: Any, model: Any, env: Env, seed: int, sample: bool | None = None) -> Policy:
     """`env` is the opened form of `model`. `sample` is for an agent."""
     if hasattr(policy, "make_policy"):  # an agent, whose class is in a higher layer
-        policy._check_same_spaces(env)
+        check_same_spaces(policy._run.env, env)
         return policy.make_policy(policy.stochastic if sample is None else sample)
     if sample is not None:
         raise TypeError("sample applies only where the policy is an agent")

@@ -150,7 +150,7 @@ class Recorder(Run):
             terminated=np.empty(length, bool),
             truncated=np.empty(length, bool),
         )
-        if type(env) is SimulatedEnv:
+        if isinstance(env, SimulatedEnv) and not env.runs_python:
             self.loop = specialised(_record, self, CONSTANTS)
 
     def piece(self) -> list[Any]:

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from .. import _checks
 from .._jit.params import Params
-from .._jit.user_code import freeze, plain_function, refuse_global_generators
+from .._jit.user_code import freeze, plain_function, refuse_global_generators, refuse_rebinding
 from ..spaces import MOST_COMPONENTS, Encoding, action_sizes
 from .recipes import Recipe, with_changed_params
 from .simulated import Form, InterpretedEnv, Program, SimulatedEnv
@@ -79,6 +79,8 @@ class Simulator:
             name: function for name, function in given.items() if function is not None or name in ("reset", "step")
         }
         functions = {name: plain_function(name, function, ARGUMENTS[name]) for name, function in given.items()}
+        for name, function in functions.items():
+            refuse_rebinding(function, 2 if "out" in ARGUMENTS[name] else 0)
         if self._compiled:
             originals: dict[Any, Any] = {}
             functions = {name: freeze(function, originals) for name, function in functions.items()}

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
-from gymnasium.vector.utils import batch_space, iterate
+from gymnasium.vector.utils import batch_space
 
 from .. import _checks
 from .._jit import Flags, Index, Ints, Vector, as_index, call, compiled, inlined
@@ -129,7 +129,7 @@ class CompiledVectorEnv(VectorEnv):
         if isinstance(seed, np.integer):
             seed = int(seed)
         elif seed is not None and not isinstance(seed, int):
-            seed = int(np.random.default_rng(seed).integers(2**63))
+            seed = int(_checks.generator(seed).integers(2**63))
         super().reset(seed=seed)
         if self._rng is not self.np_random:
             self._rng = self.np_random
@@ -174,7 +174,7 @@ class CompiledVectorEnv(VectorEnv):
         return array.reshape(shape)
 
     def _mask_info(self, sights: Sights, present: Any) -> dict[str, Any]:
-        return {"action_mask": sights.masks.astype(np.int8), "_action_mask": present.copy()}
+        return {"action_mask": (sights.masks & present[:, None]).view(np.int8), "_action_mask": present.copy()}
 
     def _info(self) -> dict[str, Any]:
         copies = self._copies
@@ -183,8 +183,7 @@ class CompiledVectorEnv(VectorEnv):
         info = self._mask_info(copies.sights, np.ones(self.num_envs, bool)) if self._masked else {}
         if copies.same_step and (ended := copies.terminated | copies.truncated).any():
             final_obs, which = np.full(self.num_envs, None), np.flatnonzero(ended)
-            batch = copies.final.encoding.observations(copies.final.rows[which])
-            for i, obs in zip(which.tolist(), iterate(self.observation_space, batch), strict=True):
+            for i, obs in zip(which.tolist(), copies.final.encoding.each(copies.final.rows[which]), strict=True):
                 final_obs[i] = obs
             final_info = self._mask_info(copies.final, ended) if self._masked else {}
             info |= {"final_obs": final_obs, "_final_obs": ended, "final_info": final_info, "_final_info": ended.copy()}

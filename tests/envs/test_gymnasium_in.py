@@ -73,7 +73,7 @@ def test_offsets_apply_both_ways_after_loading_too(tmp_path):
     agent.learn(500)
     agent.save(tmp_path / "agent.npz")
     assert set(env.actions) == {-1, 0, 1}
-    for each in agent, rl.load(tmp_path / "agent.npz"):
+    for each in agent, rl.load(tmp_path / "agent.npz", env=env):
         assert (each.q.shape, each.act(11), each.act([10, 11]).tolist()) == ((2, 3), -1, [-1, -1])
 
 

@@ -99,7 +99,7 @@ def test_vector_wrappers():
 def test_seeds_copies_and_pickles(env_id):
     def play(env):
         return [
-            env.step([1] * 40 if hasattr(env, "num_envs") else 2)[0]
+            env.step([1] * 40 if hasattr(env, "num_envs") else 1)[0]
             for _ in range(8 if hasattr(env, "num_envs") else 1)
         ]
 

@@ -15,10 +15,15 @@ from numpy.testing import assert_array_equal, assert_equal
 
 import fastrl as rl
 
-FINE, BAD_INDEX, RAISES, NAN_REWARD, NAN_OBS, OUTSIDE_SPACE, NO_ACTION, DIVIDES, IN_MODULE, BAD_RATE, BAD_P = range(11)
+FINE, BAD_INDEX, RAISES, NAN_REWARD, NAN_OBS, OUTSIDE_SPACE = range(6)
+NO_ACTION, DIVIDES, IN_MODULE, BAD_RATE, BAD_P, RECURSES = range(6, 12)
 
 library = ModuleType("library")
-library.look_up = njit(lambda table, i: table[i])
+library.look_up = njit(lambda table, i: table.flat[i])
+
+
+def halvings(n):
+    return 0 if n == 1 else 1 + halvings(n // 2)
 
 
 class Overflow(Exception):
@@ -38,7 +43,7 @@ def shop(capacity=5, **options):
         state[1] += 1
         fault = params.fault if state[1] == 3 else FINE
         demand = rng.poisson(np.nan if fault == BAD_RATE else params.rate)
-        price = rng.choice(params.prices, p=params.odds[: 1 if fault == BAD_P else None])
+        price = rng.choice(params.prices, p=params.odds[: 1 if fault == BAD_P else 9])
         state[0] = clamp(state[0] + action - demand)
         if fault == BAD_INDEX:
             state[int(state[1])] = 0
@@ -52,6 +57,7 @@ def shop(capacity=5, **options):
             price = 1 // (fault - DIVIDES)
         elif fault == IN_MODULE:
             price = library.look_up(params.prices, 10**12)
+        price += halvings(0 if fault == RECURSES else 8) - 3
         return np.nan if fault == NAN_REWARD else price * demand, demand > 4, state[1] == 7
 
     def observe(state, params, out):
@@ -93,10 +99,11 @@ def test_plain_python_shows_the_users_line():
 @pytest.mark.parametrize(
     ("fault", "error", "message"),
     [
-        (BAD_INDEX, IndexError, "out of bounds"),
+        (BAD_INDEX, IndexError, r"out of bounds\n.*test_simulator.py.*\n +state\[int"),
         (IN_MODULE, IndexError, "out of bounds"),
-        (RAISES, Overflow, "the shelf broke"),
-        (DIVIDES, ZeroDivisionError, "by zero"),
+        (RAISES, Overflow, "^the shelf broke$"),
+        (RECURSES, RecursionError, "halvings calls itself too deeply"),
+        (DIVIDES, ZeroDivisionError, "by zero\n.*\n +price = 1 //"),
         (NAN_REWARD, ValueError, "reward at step 3 .* nan"),
         (NAN_OBS, ValueError, "observation at step 3 .* nan"),
         (OUTSIDE_SPACE, ValueError, "is 6, not one of 0 to 5"),
@@ -192,6 +199,12 @@ def writes_params(state, action, params, rng):
     params.table[0] = 1
 
 
+def rebinds(state, action, params, rng):
+    state += 1
+    state = state + 1
+    return 0.0, False
+
+
 def draws_globally(state, action, params, rng):
     return np.random.rand(), False
 
@@ -202,6 +215,7 @@ def draws_globally(state, action, params, rng):
         (opens_a_file, ["'open'", 'open("log.txt")', "compiled=False"]),
         (misspells, ["'psuh'", "push", "return params.psuh"]),
         (writes_params, ["read-only", "params.table[0] = 1"]),
+        (rebinds, ["state[:] = ...", "state = state + 1"]),
         (draws_globally, ["global generator", "np.random.rand()"]),
         (lambda state, action, params, rng: 1.0, ["must return (reward, terminated)"]),
         (lambda state, action, params, rng: (False, 1.0), ["must return (reward, terminated)"]),

@@ -17,9 +17,10 @@ def pump(obs):
     return int(obs[-1] > 0)
 
 
-# Each with a policy that reaches its goal, its walls or its time limit.
+# Each with a policy that reaches its goal, its walls or its time limit. A balanced pole is unstable: given the
+# other's actions, rounding errors grow tenfold every 30 steps.
 TWINS = [
-    ("CartPole-v1", {}, lambda obs: int(obs[2] + 0.3 * obs[3] > 0)),
+    ("CartPole-v1", {"max_episode_steps": 200}, lambda obs: int(obs[2] + 0.3 * obs[3] > 0)),
     ("CartPole-v1", {"sutton_barto_reward": True, "max_episode_steps": 12}, pump),
     ("MountainCar-v0", {}, lambda obs: 2 * pump(obs)),
     ("MountainCar-v0", {"goal_velocity": 0.045}, lambda obs: 2 * pump(obs)),
