@@ -107,7 +107,7 @@ def _between(rng: Any, low: int, high: int) -> int:
     last = np.uint64(high) - np.uint64(low) - np.uint64(1)
     if last >= 0xFFFFFFFF:
         return _unchecked(rng).integers(low, high)
-    return low + np.int64(buffered_bounded_lemire_uint32(rng.bit_generator, last)) if last else low
+    return low + int(np.int64(buffered_bounded_lemire_uint32(rng.bit_generator, last))) if last else low
 
 
 @overload_method(_Checked, "integers", strict=False)

@@ -17,7 +17,7 @@ from .structs import _CLASSES, WORD, Struct, emit_array
 from .user_code import EntryPoint
 
 
-def specialised(loop: Any, struct: Struct, paths: tuple[str, ...]) -> EntryPoint:
+def specialised(loop: Any, struct: Struct, paths: tuple[str, ...]) -> Any:
     """`loop`, a `compiled` function of one struct, for structs that agree with this one in the fields at `paths`.
 
     A path such as "env.move" may lead to a number, to a flat array, whose length is then fixed, or to an `EntryPoint`,
@@ -28,7 +28,7 @@ def specialised(loop: Any, struct: Struct, paths: tuple[str, ...]) -> EntryPoint
 
 
 @functools.cache  # it keeps functions alive, but so does Numba
-def _compile(loop: Any, cls: type[Struct], known: tuple[tuple[str, Any], ...]) -> EntryPoint:
+def _compile(loop: Any, cls: Any, known: tuple[tuple[str, Any], ...]) -> EntryPoint:
     source, kind = loop.py_func, _subclass(cls, known)
     function = FunctionType(source.__code__, source.__globals__)
     function.__annotations__ = source.__annotations__ | {source.__code__.co_varnames[0]: kind}
@@ -38,7 +38,7 @@ def _compile(loop: Any, cls: type[Struct], known: tuple[tuple[str, Any], ...]) -
 
 
 @functools.cache
-def _subclass(cls: type[Struct], known: tuple[tuple[str, Any], ...]) -> type[Struct]:
+def _subclass(cls: Any, known: tuple[tuple[str, Any], ...]) -> type[Struct]:
     """A class of the same layout, whose known fields compile to constants."""
     identity = [(path, value.name or id(value) if isinstance(value, EntryPoint) else value) for path, value in known]
     name = f"{cls.__name__}_{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}"

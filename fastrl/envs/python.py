@@ -79,6 +79,7 @@ class PythonEnv(Env):
         self._observe(*result)
 
     def _step(self) -> None:
+        result: Any
         if self._controls is None:
             result = self.instance.step(self.action)
         else:
