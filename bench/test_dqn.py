@@ -1,6 +1,9 @@
 """DQN beside a JAX scan and beside PyTorch, all on one core."""
 
+import functools
 import os
+import subprocess
+import sys
 
 import pytest
 from baselines import jax_dqn, torch_dqn
@@ -50,13 +53,37 @@ def race_jax(race, hidden, batch_size, steps, target, **options):
     race(ours, {"JAX scan": jax_dqn.dqn(hidden, batch_size, steps, **options)}, target=target, per=steps, rounds=3)
 
 
-@pytest.mark.parametrize(
-    ("hidden", "batch_size", "steps", "target"),
-    [((64, 64), 32, 10_000, 2.5), ((40, 24), 20, 10_000, 2), ((120, 84), 128, 4000, 1.4), ((256, 256), 64, 2000, 1.4)],
-    ids=["64x64-32", "40x24-20", "120x84-128", "256x256-64"],
-)
-def test_dqn_step(race, hidden, batch_size, steps, target):
-    race_jax(race, hidden, batch_size, steps, target)
+SIZES = {
+    "64x64-32": ((64, 64), 32, 10_000, 2.5),
+    "64x64-32-full_buffer": ((64, 64), 32, 60_000, 2.5),
+    "40x24-20": ((40, 24), 20, 10_000, 2),
+    "50x30x17-13": ((50, 30, 17), 13, 10_000, 2),
+    "120x84-128": ((120, 84), 128, 4000, 1.4),
+    "256x256-64": ((256, 256), 64, 2000, 1.4),
+    "200x150-100": ((200, 150), 100, 2000, None),
+}
+
+
+@pytest.mark.parametrize("name", SIZES)
+def test_dqn_step(race, name):
+    race_jax(race, *SIZES[name])
+
+
+def test_dqn_late_in_a_long_run(race):
+    """Both buffers are full. Denormal numbers in Adam's moments would show here."""
+    early, late = (rl.DQN("CartPole-v1", batch_size=32, seed=0, **SAME_AS_JAX) for _ in range(2))
+    early.learn(50_000, progress=False)
+    late.learn(500_000, progress=False)
+    race(lambda: late.learn(5000), {"after 50,000 steps": lambda: early.learn(5000)}, target=0.9, per=5000)
+
+
+@pytest.mark.parametrize(("cache", "limit"), [("warm", 1.5), ("cold", 20)])
+def test_new_process_to_first_dqn_update(race, tmp_path, tmp_path_factory, cache, limit):
+    code = "import fastrl as rl; agent = rl.DQN('CartPole-v1'); agent.learn(1004, progress=False); assert agent.updates"
+    bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(tmp_path_factory.getbasetemp() / "bytecode")}
+    variables = os.environ | bytecode | ({"NUMBA_CACHE_DIR": str(tmp_path)} if cache == "cold" else {})
+    start = functools.partial(subprocess.run, [sys.executable, "-c", code], env=variables, check=True)
+    race(start, limit=limit, rounds=3 if cache == "warm" else 1, warm_up=cache == "warm")
 
 
 @pytest.mark.parametrize("name", OPTIONS)

@@ -3,6 +3,7 @@
 from .._jit import Flags, Ints, Matrix32, Random, Struct, Vector32, compiled, inlined, uniform
 from ..envs.interface import Policy, Senses
 from ..envs.run import Run, out_of_time, proceed, step
+from ..nn import Tape, adam_step, backward, forward, tape_deltas, tape_inputs, tape_outputs
 from ..schedules import value_at
 from ..spaces import encode
 from .choices import epsilon_greedy, greedy
@@ -12,7 +13,8 @@ from .deep_q.q_function import cleared_deltas, evaluate, load_inputs, predict
 from .deep_q.target import look_ahead
 
 __all__ = [
-    "Flags", "Ints", "Learner", "Matrix32", "Policy", "Random", "Run", "Senses", "Struct", "Vector32", "cleared_deltas",
-    "compiled", "descend", "dqn_update", "draw_batch", "encode", "epsilon_greedy", "evaluate", "greedy", "inlined",
-    "load_inputs", "look_ahead", "out_of_time", "predict", "proceed", "step", "uniform", "value_at",
+    "Flags", "Ints", "Learner", "Matrix32", "Policy", "Random", "Run", "Senses", "Struct", "Tape", "Vector32",
+    "adam_step", "backward", "cleared_deltas", "compiled", "descend", "dqn_update", "draw_batch", "encode",
+    "epsilon_greedy", "evaluate", "forward", "greedy", "inlined", "load_inputs", "look_ahead", "out_of_time", "predict",
+    "proceed", "step", "tape_deltas", "tape_inputs", "tape_outputs", "uniform", "value_at",
 ]  # fmt: skip

@@ -10,7 +10,7 @@ import numpy as np
 from numba.extending import overload
 
 from .._jit import Matrix32, Vector32, compiled, matrix_at, vector_at
-from .lanes import splat, store
+from .lanes import load, splat, store, where_positive
 from .products import address, list_live_columns, looks_sparse, narrow_product, product, transpose
 from .tiles import FROM_BIAS, FROM_ZERO, LINEAR, NARROW, RELU, RELU_SLOPE, TANH, TANH_SLOPE
 from .vectors import LANES
@@ -58,10 +58,27 @@ def _input_delta(
     delta: Matrix32, weight: Matrix32, x: Matrix32, activation: int, scratch: Vector32, out: Matrix32
 ) -> None:
     n_in, n_out = weight.shape
+    if len(x) == 1:
+        _row_input_delta(delta, weight, x, activation, scratch, out)
+        return
     slope = RELU_SLOPE if activation == RELU else TANH_SLOPE if activation == TANH else LINEAR
     transpose(weight, scratch)
     a, b, c = address(delta), address(scratch), address(out)
     product(len(x), n_in, n_out, a, n_out, 1, b, n_in, c, n_in, FROM_ZERO, 0, slope, address(x), 0, looks_sparse(delta))
+
+
+@compiled
+def _row_input_delta(
+    delta: Matrix32, weight: Matrix32, x: Matrix32, activation: int, scratch: Vector32, out: Matrix32
+) -> None:
+    """A lone row is a column too, so the weights need no transposing."""
+    scratch[0] = 0  # the bias
+    narrow_product(len(weight), 1, weight.shape[1], address(weight), address(delta), address(scratch), address(out))
+    for i in range(0, out.size, LANES):
+        if activation == RELU:
+            store(out, i, where_positive(load(x, i), load(out, i)))
+        elif activation == TANH:
+            store(out, i, load(out, i) * (1 - load(x, i) * load(x, i)))
 
 
 def layer_gradients(x: Matrix32, delta: Matrix32, scratch: Vector32, weight: Matrix32, bias: Vector32) -> None:

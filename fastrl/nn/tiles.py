@@ -16,9 +16,9 @@ LINEAR, RELU, TANH, RELU_SLOPE, TANH_SLOPE = range(5)
 # What a product is added to.
 FROM_ZERO, FROM_BIAS, FROM_OUT = range(3)
 
-# For each width in vectors, the heights of its tiles. The tallest fills the registers, and the rest finish the rows.
+# For each width in vectors, the heights of its tiles. The tallest spills no register, and the rest finish the rows.
 HEIGHTS = (
-    {1: (8, 4, 1), 2: (8, 4, 1), 3: (6, 2, 1), 4: (6, 2, 1)}
+    {1: (8, 4, 1), 2: (8, 4, 1), 3: (6, 2, 1), 4: (4, 2, 1)}
     if REGISTERS == 32
     else {1: (8, 4, 1), 2: (6, 2, 1), 3: (4, 2, 1)}
 )

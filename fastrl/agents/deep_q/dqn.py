@@ -32,7 +32,9 @@ from .target import Target
 # For each value of `distributional`: its losses, the default first, and its default number of atoms.
 LOSSES = {None: ("squared", "huber"), "categorical": ("cross_entropy",), "quantile": ("quantile", "huber")}
 ATOMS = {None: 1, "categorical": 51, "quantile": 32}
-MOST_ATOMS = 4096
+MOST_ATOMS, MOST_ROWS = 4096, 2**24
+# An agent that forgets its early failures repeats them, so by default replay holds as much as it reasonably can.
+DEFAULT_BUFFER_SIZE, DEFAULT_BUFFER_BYTES = 1_000_000, 2**31
 
 DEFAULT_LEARNING_RATE = exponential(1e-3, 1e-4, steps=100_000)
 DEFAULT_EPSILON = linear(1.0, 0.05, steps=10_000)
@@ -59,14 +61,14 @@ class DQN(Agent):
         learning_rate: float | Schedule = DEFAULT_LEARNING_RATE,
         epsilon: float | Schedule = DEFAULT_EPSILON,
         batch_size: int = 64,
-        buffer_size: int = 100_000,
+        buffer_size: int | None = None,
         learning_starts: int = 1000,
         train_freq: int = 1,
         gradient_steps: int = 1,
         target_update_interval: int = 250,
         tau: float = 1.0,
         loss: str | None = None,
-        max_grad_norm: float | None = 10.0,
+        max_grad_norm: float | None = None,
         double: bool = False,
         dueling: bool = False,
         n_step: int = 1,
@@ -83,7 +85,8 @@ class DQN(Agent):
     ) -> None:
         setup = Setup(env, gamma, seed)
         n_actions, frames = setup.env.n_actions, Frames(setup.env.encoding, frame_stack)
-        batch_size, buffer_size = _checks.count("batch_size", batch_size), _checks.count("buffer_size", buffer_size)
+        batch_size = _checks.count("batch_size", batch_size, high=MOST_ROWS)
+        buffer_size = _checks.count("buffer_size", _default_buffer_size(frames) if buffer_size is None else buffer_size)
         train_freq = _checks.count("train_freq", train_freq)
         gradient_steps = _checks.count("gradient_steps", gradient_steps)
         interval = _checks.count("target_update_interval", target_update_interval)
@@ -240,6 +243,11 @@ class DQN(Agent):
         with self._turn_to_learn(), contextlib.closing(Progress(run, type(self).__name__, updates, None, show)) as bar:
             for _ in run.drive(updates, NO_LIMIT):
                 bar.update()
+
+
+def _default_buffer_size(frames: Frames) -> int:
+    frame_bytes = len(frames.encoding.counts) * (1 if frames.fit_bytes else 4)
+    return min(DEFAULT_BUFFER_SIZE, DEFAULT_BUFFER_BYTES // (frame_bytes * (1 if frames.depth > 1 else 2)))
 
 
 def _network(frames: Frames, encoder: Any, hidden: Any, n_outputs: int, activation: str, seed: Any) -> MLP:

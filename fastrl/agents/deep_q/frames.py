@@ -30,7 +30,7 @@ class Frames(Struct):
     def __init__(self, encoding: Encoding, depth: int) -> None:
         depth, space = _checks.count("frame_stack", depth), encoding.space
         if depth * encoding.n_inputs > MOST_INPUTS:
-            raise ValueError(f"{depth:,} of {space} make more than the limit of {MOST_INPUTS:,} inputs")
+            raise ValueError(f"{space} with frame_stack={depth:,} is over the limit of {MOST_INPUTS:,} inputs")
         pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) > 1
         super().__init__(encoding=encoding, depth=depth, scale=1 / 255 if pixels and space.high.max() == 255 else 1.0)
 

@@ -35,6 +35,7 @@ class Learner(Struct):
 
 @compiled
 def dqn_update(learner: Learner, step: int) -> None:
+    """DQN's own update, with all of its options."""
     batch, online, head = learner.memory, learner.online, learner.online.head
     draw_batch(batch, step)
     look_ahead(learner.target, online, batch, learner.fit.following)

@@ -123,6 +123,7 @@ def _sample_bytes(batch: Memory, beta: float) -> None:
 
 @inlined
 def draw_batch(batch: Memory, step: int) -> None:
+    """Fill the memory's arrays with a new batch. `step` is the time for `priority_beta`."""
     call(batch.sample, batch, value_at(batch.beta, step))
     if batch.prioritized:
         _share_weights(batch.weight)

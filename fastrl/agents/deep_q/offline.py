@@ -76,4 +76,6 @@ def _rows(encoding: Encoding, name: str, obs: Any, count: int, dtype: Any) -> tu
 def _part_of(batch: Any, part: slice) -> Any:
     if isinstance(batch, Mapping):
         return {key: _part_of(value, part) for key, value in batch.items()}
-    return tuple(_part_of(value, part) for value in batch) if isinstance(batch, tuple) else batch[part]
+    if isinstance(batch, tuple):
+        return tuple(_part_of(value, part) for value in batch)
+    return batch[part] if isinstance(batch, list) or np.ndim(batch) else batch  # a lone number is refused later
