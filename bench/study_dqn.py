@@ -67,8 +67,8 @@ def zoo(seed, env_ids=ZOO):
     for env_id in env_ids:
         values, (share, last_epsilon), steps, goal = ZOO[env_id]
         options = dict(zip(NAMES, values, strict=True), epsilon=linear(1.0, last_epsilon, steps=round(share * steps)))
-        rl.DQN(env_id, learning_starts=0).learn(300)  # leaves compilation out
-        agent = rl.DQN(env_id, hidden=(256, 256), loss="huber", seed=seed, **options)
+        rl.DQN(env_id, learning_starts=0).learn(300, progress=False)  # leaves compilation out
+        agent = rl.DQN(env_id, hidden=(256, 256), loss="huber", max_grad_norm=10, seed=seed, **options)
         reached = until_reached(
             lambda done, agent=agent: agent.learn(done - agent.steps, progress=False),
             lambda agent=agent: agent.evaluate(20).returns.mean(),
@@ -109,8 +109,65 @@ def minatar(seed):
         print("Breakout", seed, f"{agent.steps:,} frames: training return {episodes.returns.mean():.2f}", flush=True)
 
 
+def noisy_mdp():
+    """Each of 16 actions leads to any of 8 states, and pays a small mean plus or minus 2."""
+    state, action, next_state, sign = np.indices((8, 16, 8, 2)).reshape(4, -1)
+    means = np.random.default_rng(0).uniform(0, 0.1, (8, 16))
+    reward = means[state, action] + 4 * sign - 2
+    return rl.MDP.from_transitions(state, action, next_state, np.full(len(state), 1 / 16), reward, max_steps=100)
+
+
+def overestimate(seed):
+    mdp, gaps = noisy_mdp(), {}
+    best = rl.solve(mdp, 0.9).values
+    for name in ("plain", "double", "dueling", "double dueling"):
+        switches = dict.fromkeys(set(name.split()) - {"plain"}, True)
+        agent = rl.DQN(mdp, gamma=0.9, learning_rate=3e-3, batch_size=32, epsilon=1.0, seed=seed, **switches)
+        agent.learn(60_000, progress=False)
+        gaps[name] = round(float((agent.q.max(1) - best).mean()), 2)
+    print(seed, f"V* is {best.mean():.2f}, and max Q - V* is", gaps, flush=True)
+
+
+TIME, CUE_TIME, QUESTION_TIME, CUE, SIGNAL = range(5)
+
+
+def cue_task():
+    """A random signal of -1 or 1 at each step. One is marked as the cue, and must be recalled 8 to 16 steps later."""
+
+    def reset(state, params, rng):
+        state[TIME], state[CUE_TIME], state[SIGNAL] = 0, rng.integers(1, 5), 2 * rng.integers(0, 2) - 1
+        state[QUESTION_TIME], state[CUE] = state[CUE_TIME] + rng.integers(8, 17), 2 * rng.integers(0, 2) - 1
+
+    def step(state, action, params, rng):
+        asked = state[TIME] == state[QUESTION_TIME]
+        state[TIME] += 1
+        state[SIGNAL] = state[CUE] if state[TIME] == state[CUE_TIME] else 2 * rng.integers(0, 2) - 1
+        return 1.0 if asked and 2 * action - 1 == state[CUE] else 0.0, asked
+
+    def observe(state, params, out):
+        out[0], out[1], out[2] = state[SIGNAL], state[TIME] == state[CUE_TIME], state[TIME] == state[QUESTION_TIME]
+
+    spaces = {"action_space": gymnasium.spaces.Discrete(2), "observation_space": gymnasium.spaces.Box(-1, 1, (3,))}
+    return rl.Simulator(reset, step, state_size=5, observe=observe, **spaces)
+
+
+CUE_TASK = cue_task()
+
+
+def memory(seed):
+    networks = {"GRU": {"frame_stack": 17, "encoder": "gru"}, "MLP": {"frame_stack": 17}, "one frame": {}}
+    for name, options in networks.items():
+        agent, shares = rl.DQN(CUE_TASK, batch_size=32, train_freq=4, seed=seed, **options), []
+        for steps in (20_000, 20_000, 40_000):
+            agent.learn(steps, progress=False)
+            shares.append(agent.evaluate(1000).returns.mean())
+        print(name, seed, "share of right answers at 20k, 40k, 80k:", np.round(shares, 3), flush=True)
+
+
+STUDIES = {study.__name__: study for study in (defaults, zoo, sb3, minatar, overestimate, memory)}
+
 if __name__ == "__main__":
     study, *rest = sys.argv[1:]
     first, count = (*map(int, rest), *(0, 10)[len(rest) :])
     for seed in range(first, first + count):
-        {"defaults": defaults, "zoo": zoo, "sb3": sb3, "minatar": minatar}[study](seed)
+        STUDIES[study](seed)

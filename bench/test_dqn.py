@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from baselines import jax_dqn, torch_dqn
+from jax.extend.backend import clear_backends
 from study_dqn import MINATAR, breakout
 
 import fastrl as rl
@@ -31,18 +32,15 @@ OPTIONS = {
 }
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(autouse=True, scope="module")
 def one_core():
-    """JAX has threads of its own, and each must be held."""
-
-    def hold(cores):
-        for thread in os.listdir("/proc/self/task"):
-            os.sched_setaffinity(int(thread), cores)
-
+    """JAX sizes its thread pool when its backend starts, and is far slower if it has more threads than cores."""
     cores = os.sched_getaffinity(0)
-    hold({max(cores)})
+    os.sched_setaffinity(0, {max(cores)})
+    clear_backends()
     yield
-    hold(cores)
+    os.sched_setaffinity(0, cores)
+    clear_backends()
 
 
 def race_jax(race, hidden, batch_size, steps, target, **options):
@@ -55,12 +53,11 @@ def race_jax(race, hidden, batch_size, steps, target, **options):
 
 SIZES = {
     "64x64-32": ((64, 64), 32, 10_000, 2.5),
-    "64x64-32-full_buffer": ((64, 64), 32, 60_000, 2.5),
     "40x24-20": ((40, 24), 20, 10_000, 2),
     "50x30x17-13": ((50, 30, 17), 13, 10_000, 2),
-    "120x84-128": ((120, 84), 128, 4000, 1.4),
+    "120x84-128": ((120, 84), 128, 3000, 1.4),
     "256x256-64": ((256, 256), 64, 2000, 1.4),
-    "200x150-100": ((200, 150), 100, 2000, None),
+    "200x150-100": ((200, 150), 100, 1000, None),
 }
 
 

@@ -9,12 +9,13 @@ import itertools
 import gymnax
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 ENV, ENV_PARAMS = gymnax.make("CartPole-v1")
 GAMMA, GRU_SIZE, FAN_OUT, LEVELS = 0.99, 32, 16, 4
 ATOMS = {None: 1, "categorical": 51, "quantile": 32}
-SUPPORT = jnp.linspace(0, 100, ATOMS["categorical"])
+SUPPORT = np.linspace(0, 100, ATOMS["categorical"], dtype=np.float32)
 
 
 def init(key, sizes):

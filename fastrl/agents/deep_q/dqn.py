@@ -36,7 +36,7 @@ MOST_ATOMS, MOST_ROWS = 4096, 2**24
 # An agent that forgets its early failures repeats them, so by default replay holds as much as it reasonably can.
 DEFAULT_BUFFER_SIZE, DEFAULT_BUFFER_BYTES = 1_000_000, 2**31
 
-DEFAULT_LEARNING_RATE = exponential(1e-3, 1e-4, steps=100_000)
+DEFAULT_LEARNING_RATE = exponential(3e-3, 1e-4, steps=150_000)
 DEFAULT_EPSILON = linear(1.0, 0.05, steps=10_000)
 DEFAULT_BETA = linear(0.4, 1.0, steps=100_000)
 
@@ -60,12 +60,12 @@ class DQN(Agent):
         activation: str = "relu",
         learning_rate: float | Schedule = DEFAULT_LEARNING_RATE,
         epsilon: float | Schedule = DEFAULT_EPSILON,
-        batch_size: int = 64,
+        batch_size: int = 128,
         buffer_size: int | None = None,
         learning_starts: int = 1000,
-        train_freq: int = 1,
+        train_freq: int = 2,
         gradient_steps: int = 1,
-        target_update_interval: int = 250,
+        target_update_interval: int = 200,
         tau: float = 1.0,
         loss: str | None = None,
         max_grad_norm: float | None = None,
