@@ -60,6 +60,12 @@ def test_estimates_need_episodes_that_end():
         agent.learn(10)
 
 
+def test_a_policy_that_loops_cannot_hang_the_estimates(monkeypatch):
+    monkeypatch.setattr("fastrl.agents.gradients.reinforce.SUSPICIOUS_LENGTH", 1000)
+    with pytest.raises(ValueError, match="give max_steps"):
+        rl.REINFORCE(rl.envs.short_corridor(), theta=np.tile([100, 0], (4, 1)), seed=0).gradient_estimates(1)
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("baseline", [False, True])
 def test_the_short_corridor_keeps_its_stochastic_optimum(baseline, seed):

@@ -58,7 +58,7 @@ class ReinforceRun(GradientRun):
         if not self.has_activations and self.length:
             _recall_activations(self)
         self.has_activations = True
-        if self.env.endless or self.env.elapsed > SUSPICIOUS_LENGTH:
+        if self.env.endless or (self.env.elapsed > SUSPICIOUS_LENGTH and not self.env.has_time_limit):
             message = "REINFORCE learns only when episodes end, and these do not: set max_steps, or use ActorCritic"
             warnings.warn(message, RuntimeWarning, stacklevel=4)
 
@@ -336,7 +336,8 @@ class REINFORCE(GradientAgent):
             **learners,
         )
         for _ in run.drive(NO_LIMIT, episodes):
-            pass
+            if env.elapsed > SUSPICIOUS_LENGTH and not env.has_time_limit:
+                raise ValueError(f"an episode has not ended after {SUSPICIOUS_LENGTH:,} steps: give max_steps")
         if not np.isfinite(run.estimates).all():
             raise FloatingPointError("a gradient estimate is infinite in float32: scale the rewards down")
         return run.estimates.reshape(episodes, *shape)
