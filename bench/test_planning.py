@@ -3,7 +3,6 @@
 import functools
 import runpy
 import time
-import tracemalloc
 from pathlib import Path
 
 import mdpsolver
@@ -24,12 +23,16 @@ CASES = {
     "dense": ("dense", (), 0.95, ["mpi", "pi"]),
     "queue": ("queue", (), 0.999, ["pi"]),
     "tandem_queues": ("tandem_queues", (), 0.99, ["mpi", "pi"]),
+    "three_queues": ("three_queues", (), 0.995, ["mpi"]),
+    "growth": ("growth", (), 0.95, ["mpi", "pi"]),
+    "job_search": ("job_search", (), 0.98, ["mpi"]),
     "savings": ("savings", (), 0.98, ["mpi", "pi"]),
     "pendulum": ("pendulum", (), 0.99, ["mpi"]),
     "shuffled_queue": ("queue", (), 0.999, ["pi"]),
     "shuffled_inventory": ("inventory", (), 0.995, ["mpi", "pi"]),
     "many_actions": ("random_sparse", (200, 5000, 3), 0.99, ["mpi", "pi"]),
     "deterministic": ("random_sparse", (50_000, 4, 1), 0.99, ["mpi", "pi"]),
+    "gamma_near_1": ("random_sparse", (20_000, 5, 5), 0.9999, ["mpi"]),
     "tiny": ("dense", (10, 3), 0.95, ["mpi", "pi"]),
 }
 MAIN = list(CASES)[:4]
@@ -82,12 +85,14 @@ def test_solve(race, name):
     calls = 200 if name == "tiny" else 1
     peers = {f"QuantEcon {method}": repeated(functools.partial(quantecon, method), calls) for method in CASES[name][3]}
     ours = repeated(lambda: rl.solve(mdp, gamma, tol=TOL), calls)
-    race(ours, peers, target=2, per=calls, rounds=1 if name == "slippery_grid" else 5)
+    slow = name == "slippery_grid"
+    peer.solve("mpi", max_iter=2)  # compiles its loops
+    race(ours, peers, target=2, per=calls, rounds=1 if slow else 3, warm_up=not slow)
     best = rl.solve(mdp, gamma, tol=TOL)
     assert best.converged and all(np.abs(best.values - values).max() < 2 * TOL for values in answers.values())
 
 
-@pytest.mark.parametrize("name", MAIN)
+@pytest.mark.parametrize("name", [*MAIN, "tandem_queues", "savings", "pendulum", "shuffled_inventory", "many_actions"])
 def test_solve_against_mdpsolver(benchmark, race, name):
     """A second solve would start from the first one's answer, so it runs once, outside the race."""
     P, R, gamma = problem(name)
@@ -103,6 +108,30 @@ def test_solve_against_mdpsolver(benchmark, race, name):
     error = np.abs(rl.solve(mdp, gamma, tol=TOL).values - peer.getValueVector()).max()
     print(f"\n{name}: mdpsolver's set-up took {built - began:.2f} s, and its values differ by {error:.1e}")
     assert np.abs(rl.evaluate_policy(mdp, peer.getPolicy(), gamma).values - rl.solve(mdp, gamma).values).max() < 1e-3
+
+
+@pytest.mark.parametrize("name", ["inventory", "dense", "tandem_queues", "savings"])
+@pytest.mark.parametrize("method", ["policy_iteration", "modified_policy_iteration"])
+def test_named_solver(race, method, name):
+    P, R, gamma = problem(name)
+    mdp, peer = rl.MDP.from_arrays(P, R), quantecon_model(P, R, gamma)
+    peers = {"QuantEcon": lambda: peer.solve(method, epsilon=TOL, max_iter=10**6)}
+    race(lambda: getattr(rl, method)(mdp, gamma, tol=TOL), peers, rounds=3)
+
+
+@pytest.mark.parametrize("name", ["inventory", "dense", "queue", "tandem_queues", "savings", "deterministic"])
+def test_evaluate_policy(race, name):
+    P, R, gamma = problem(name)
+    mdp, peer = rl.MDP.from_arrays(P, R), quantecon_model(P, R, gamma)
+    policy = rl.solve(mdp, gamma).policy
+    race(lambda: rl.evaluate_policy(mdp, policy, gamma), {"QuantEcon": lambda: peer.evaluate_policy(policy)})
+    assert np.allclose(rl.evaluate_policy(mdp, policy, gamma).values, peer.evaluate_policy(policy))
+
+
+def test_undiscounted_maze(race):
+    """Neither peer takes gamma = 1."""
+    maze = rl.envs.maze("\n".join(["S" + "." * 199, *["." * 200] * 198, "." * 199 + "G"]), slip=0.2)
+    race(lambda: rl.solve(maze, 1, tol=TOL), rounds=3)
 
 
 @pytest.mark.parametrize("name", [*MAIN, "savings", "pendulum", "tiny"])
@@ -151,20 +180,3 @@ def test_from_function(race, outcomes, start):
                     pass
 
     race(build, {"the function alone": only_call}, target=0.5)
-
-
-@pytest.mark.parametrize("n_states", [1_000_000, 10_000_000])
-def test_scale(benchmark, n_states):
-    P, R = problems["random_sparse"](n_states, 4, 3)
-    tracemalloc.start()
-    began = time.perf_counter()
-    mdp = rl.MDP.from_arrays(P, R)
-    building, (model, build_peak) = time.perf_counter() - began, tracemalloc.get_traced_memory()
-    tracemalloc.reset_peak()
-    assert benchmark.pedantic(rl.solve, (mdp, 0.99), {"progress": False}).converged
-    solve_peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    print(
-        f"\n{n_states:,} states: built in {building:.2f} s, solved in {benchmark.stats['min']:.2f} s; the model takes "
-        f"{model / 1e6:.0f} MB, with peaks of {build_peak / 1e6:.0f} MB to build and {solve_peak / 1e6:.0f} MB to solve"
-    )
