@@ -3,6 +3,10 @@
 Users' cached machine code holds these names. Change VERSION whenever View or an argument list changes.
 """
 
+import threading
+
+from cpython.exc cimport PyErr_Occurred
+
 from fastrl._core cimport returns, ring, sampling, tabular
 from fastrl._core.views cimport *
 
@@ -75,6 +79,22 @@ cdef int64_t length(const View* a, int64_t count) except -1 nogil:
     return ring.length(whole(a[0]))
 
 
+held = threading.local()
+
+
+cdef int pending_error() except -1:
+    return -1 if PyErr_Occurred() else 0
+
+
+cdef int64_t hold_error(const View* a, int64_t count) except -1 with gil:
+    """Set aside the error of the kernel that has just failed: Numba's `except` would leave it pending."""
+    try:
+        pending_error()
+    except Exception as error:
+        held.error = error
+    return 0
+
+
 cdef size_t address(Entry entry):
     return <size_t>entry
 
@@ -93,4 +113,5 @@ ADDRESSES = {
     "update_priorities": address(update_priorities),
     "truncate": address(truncate),
     "length": address(length),
+    "hold_error": address(hold_error),
 }

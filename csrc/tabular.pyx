@@ -18,7 +18,7 @@ cdef enum:  # the parts of a step
 cdef enum:
     GROUP = 8  # steps in a cache line
     AHEAD = 32  # how many steps ahead a large table is prefetched
-    LARGE = 1 << 24  # bytes
+    LARGE = 1 << 22  # bytes
 
 cdef double ZERO = 0  # what a terminated step bootstraps from, in either dtype
 cdef const char** NAMES = ["obs", "action", "reward", "next_obs", "next_action", "terminated"]
@@ -207,7 +207,8 @@ cdef int update(
 
     # A refused batch must leave the table as it was. Keep a copy if that is cheaper than checking every step first.
     cdef void* copy = NULL
-    if count > max(table.size, <int64_t>TILE) and job.state_stride == n_actions * size and job.action_stride == size:
+    cdef int64_t copy_cost = table.size * (8 if table.size * size > LARGE else 1)  # in steps; a large one meets page faults
+    if count > max(copy_cost, <int64_t>TILE) and job.state_stride == n_actions * size and job.action_stride == size:
         copy = malloc(table.size * size)
     if copy:
         memcpy(copy, table.data, table.size * size)

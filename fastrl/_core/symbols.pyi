@@ -1,2 +1,5 @@
+import threading
+
+held: threading.local
 VERSION: int
 ADDRESSES: dict[str, int]

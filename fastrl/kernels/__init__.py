@@ -8,6 +8,22 @@ from numba import njit
 from fastrl.kernels import _outputs
 from fastrl.kernels._calls import call, stack_number
 
+__all__ = [
+    "add",
+    "bellman_backup",
+    "discounted_returns",
+    "gae",
+    "lambda_returns",
+    "length",
+    "n_step_returns",
+    "q_learning_update",
+    "sample",
+    "sarsa_update",
+    "td_update",
+    "truncate",
+    "update_priorities",
+]
+
 Array = np.ndarray
 kernel = njit(nogil=True, forceinline=True)
 

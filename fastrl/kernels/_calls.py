@@ -27,6 +27,13 @@ for _name, _address in symbols.ADDRESSES.items():
     binding.add_symbol(_symbol(_name), _address)
 
 
+class HeldError(Exception):
+    """What compiled code raises when a kernel fails. If it reaches Python, the kernel's own error takes its place."""
+
+    def __init__(self) -> None:
+        raise vars(symbols.held).pop("error", None) or RuntimeError("a kernel of fastrl failed on another thread")
+
+
 def _leaves(builder: Any, kind: Any, value: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(kind, types.BaseTuple):
         for item_kind, item in zip(kind, cgutils.unpack_tuple(builder, value), strict=True):
@@ -90,7 +97,9 @@ def call(typing_context: Any, name: Any, arguments: Any, columns: Any) -> Any:
         for kind, value in copies:
             context.nrt.decref(builder, kind, value)
         with cgutils.if_unlikely(builder, builder.icmp_signed("<", result, INT64(0))):
-            context.call_conv.return_exc(builder)  # the kernel has set a Python exception
+            hold_error = cgutils.get_or_insert_function(builder.module, ENTRY, _symbol("hold_error"))
+            builder.call(hold_error, [views, INT64(0)])
+            context.call_conv.return_user_exc(builder, HeldError)
         return result
 
     return types.int64(name, arguments, columns), emit

@@ -47,9 +47,10 @@ def checked(state: Mapping[str, Any], layout: Layout, settings: Settings) -> dic
     random = array("random", np.uint64, 1)
 
     pending = _check_episodes(episodes, links, added, settings)
-    headers = rows[:, : HEADER.itemsize].view(HEADER)[:, 0]
-    _require(np.array_equal(np.flatnonzero(headers["pending"]), pending), "the wrong rows are pending")
-    _require(headers["terminated"].max(initial=0) <= 1, "a flag is not 0 or 1")
+    # Each pass over a column of the rows reads all their memory, so a column is copied out once and checked there.
+    flags = rows[:, HEADER.itemsize - 2 : HEADER.itemsize].view("<u2")[:, 0].copy()  # terminated + 256 * pending
+    _require(np.array_equal(np.flatnonzero(flags > 255), pending), "the wrong rows are pending")
+    _require(not np.bitwise_or.reduce(flags) & 0xFE, "a flag is not 0 or 1")
     _check_spaces(rows, first_frames, layout, settings)
     if len(masses):
         expired = np.arange(max(added - settings.n_rows, 0), added - settings.capacity) % settings.n_rows
@@ -62,10 +63,14 @@ def checked(state: Mapping[str, Any], layout: Layout, settings: Settings) -> dic
 def _check_episodes(episodes: np.ndarray, links: np.ndarray, added: int, settings: Settings) -> np.ndarray:
     """Check the links between rows and the episodes under way, and return the pending rows in order."""
     n_envs, n_rows = len(episodes), settings.n_rows
-    age = (added - 1 - np.arange(len(links))) % n_rows
+    head = added % n_rows
+    age = np.arange(head - 1, head - 1 - len(links), -1)
+    age[head:] += n_rows
     back, ahead = links.T
-    _require((back >= 0) & (back <= np.minimum(n_envs, added - 1 - age)), "a link to an earlier row is out of range")
-    _require((ahead >= 0) & (ahead <= age), "a link to a later row is out of range")
+    first = np.flatnonzero(age >= added - n_envs)  # too few steps came before these for the longest link
+    _require(links.min(initial=0) >= 0, "a link is out of range")
+    _require(back.max(initial=0) <= n_envs and (back[first] < added - age[first]).all(), "a link is too long")
+    _require(ahead <= age, "a link to a later row is out of range")
     pending: list[int] = []
     latest: list[int] = []
     for env, (row, waiting, resetting) in enumerate(episodes.tolist()):
@@ -88,6 +93,6 @@ def _check_spaces(rows: np.ndarray, first_frames: np.ndarray, layout: Layout, se
     for column in layout.columns:
         if column.bounds is not None and len(rows):
             block = {Role.OBS: obs, Role.NEXT_OBS: rows[:, layout.next_obs_offset :]}.get(column.role, rows)
-            values = block[:, column.offset : column.offset + column.nbytes].view(column.dtype)
+            values = block[:, column.offset : column.offset + column.nbytes].view(column.dtype).copy()
             low, high = column.bounds.T
             _require((values >= low) & (values <= high), f"{column.name} holds a value outside its space")

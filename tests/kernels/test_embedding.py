@@ -88,6 +88,21 @@ def test_returns_and_updates_equal_the_python_calls():
     assert found[1].dtype == np.float32
 
 
+def test_compiled_code_can_catch_an_error():
+    @njit(nogil=True)
+    def first_return(gamma, fallback):
+        try:
+            return kernels.discounted_returns(np.ones(2), gamma)[0]
+        except Exception:
+            pass
+        return kernels.discounted_returns(np.ones(2), fallback)[0]
+
+    assert first_return(2.0, 0.5) == 1.5
+    for fallback in (3.0, 4.0):
+        with pytest.raises(ValueError, match=f"gamma .* not {fallback:.0f}"):
+            first_return(2.0, fallback)
+
+
 def test_bellman_backup():
     rng = np.random.default_rng(0)
     mdp, values = rl.MDP.from_arrays(rng.dirichlet(np.ones(5), (5, 2)), rng.random((5, 2))), rng.random(5)
