@@ -9,8 +9,10 @@ from baselines import numba_loops as plain
 
 import fastrl as rl
 
-STEPS, HORIZON = 1_000_000, 100
+STEPS, HORIZON = 500_000, 100
 RATE = {"learning_rate": 0.1}
+USUAL = {"epsilon": 0.1, **RATE}
+SIZES = pytest.mark.parametrize("sizes", [(500, 6, 3), (5000, 11, 2)], ids=str)
 
 
 @functools.cache
@@ -24,58 +26,73 @@ def random_model(n_states=500, n_actions=6, n_outcomes=3, max_steps=None):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "target"), [((500, 6, 3), 3), ((50, 4, 2), 2), ((2000, 20, 8), 2), ((1_000_000, 6, 3), 2)], ids=str
+    ("sizes", "target"),
+    [((500, 6, 3), 3), ((50, 4, 2), 2), ((2000, 20, 8), 2), ((100_000, 4, 5), 2), ((1_000_000, 6, 3), 2)],
+    ids=str,
 )
 def test_q_learning(race, sizes, target):
-    (mdp, model), steps = random_model(*sizes), 3 * STEPS
+    """Sizes are states, actions and outcomes."""
+    (mdp, model), steps = random_model(*sizes), 6 * STEPS
     baselines = {"Numba loop": lambda: plain.q_learning(*model, steps)}
-    race(lambda: rl.QLearning(mdp, **RATE).learn(steps, progress=False), baselines, target=target, per=steps, rounds=5)
+    race(lambda: rl.QLearning(mdp, **USUAL).learn(steps, progress=False), baselines, target=target, per=steps, rounds=3)
 
 
 CONTROL = {
-    "q_learning_defaults": (rl.QLearning, {}, plain.q_learning, ()),
+    "q_learning_by_visits": (rl.QLearning, {"epsilon": 0.1}, plain.q_learning, ()),
     "softmax_q_learning": (rl.QLearning, {"temperature": 1.0, **RATE}, plain.softmax_q_learning, (1.0,)),
-    "double_q_learning": (rl.QLearning, {"double": True, **RATE}, plain.double_q_learning, ()),
-    "watkins": (rl.QLearning, {"lam": 0.9, **RATE}, plain.watkins, (0.9,)),
+    "double_q_learning": (rl.QLearning, {"double": True, **USUAL}, plain.double_q_learning, ()),
+    "watkins": (rl.QLearning, {"lam": 0.9, **USUAL}, plain.watkins, (0.9,)),
     "sarsa": (rl.Sarsa, RATE, plain.sarsa, ()),
     "expected_sarsa": (rl.Sarsa, {"expected": True, **RATE}, plain.expected_sarsa, ()),
     "n_step_sarsa": (rl.Sarsa, {"n_step": 8, **RATE}, plain.n_step_sarsa, (8,)),
     "sarsa_lambda": (rl.Sarsa, {"lam": 0.9, **RATE}, plain.sarsa_lambda, (0.9,)),
-    "dyna_q": (rl.DynaQ, {"planning_steps": 5, **RATE}, plain.dyna_q, (5,)),
+    "dyna_q": (rl.DynaQ, {"planning_steps": 5, **USUAL}, plain.dyna_q, (5,)),
     "monte_carlo": (rl.MCControl, {}, plain.mc_control, (HORIZON,)),
 }
 
 
+@SIZES
 @pytest.mark.parametrize("method", CONTROL)
-def test_control(race, method):
+def test_control(race, method, sizes):
     agent, options, loop, extras = CONTROL[method]
-    mdp, model = random_model(max_steps=HORIZON if agent is rl.MCControl else None)
+    mdp, model = random_model(*sizes, max_steps=HORIZON if agent is rl.MCControl else None)
     baselines = {"Numba loop": lambda: loop(*model, STEPS, *extras)}
     race(lambda: agent(mdp, **options).learn(STEPS, progress=False), baselines, target=2, per=STEPS, rounds=5)
 
 
-FEATURES = np.random.default_rng(1).random((500, 32))
 PREDICTION = {
     "td": (rl.TDPrediction, RATE, plain.td, ()),
     "n_step_td": (rl.TDPrediction, {"n_step": 8, **RATE}, plain.n_step_td, (8,)),
     "td_lambda": (rl.TDPrediction, {"lam": 0.9, **RATE}, plain.td_lambda, (0.9,)),
-    "linear_td": (rl.TDPrediction, {"features": FEATURES, "learning_rate": 0.01}, plain.linear_td, (FEATURES, 0.01)),
     "monte_carlo": (rl.MCPrediction, {}, plain.mc_prediction, (HORIZON,)),
 }
 
 
+@SIZES
 @pytest.mark.parametrize("method", PREDICTION)
-def test_prediction(race, method):
+def test_prediction(race, method, sizes):
     agent, options, loop, extras = PREDICTION[method]
-    mdp, model = random_model(max_steps=HORIZON if agent is rl.MCPrediction else None)
-    policy = np.random.default_rng(2).dirichlet(np.ones(6), 500)
+    mdp, model = random_model(*sizes, max_steps=HORIZON if agent is rl.MCPrediction else None)
+    policy = np.random.default_rng(2).dirichlet(np.ones(sizes[1]), sizes[0])
     baselines = {"Numba loop": lambda: loop(*model, STEPS, policy.cumsum(1), *extras)}
     race(lambda: agent(mdp, policy, **options).learn(STEPS, progress=False), baselines, target=2, per=STEPS, rounds=5)
 
 
+@pytest.mark.parametrize("n_features", [7, 32, 100])
+def test_linear_td(race, n_features):
+    (mdp, model), rng = random_model(), np.random.default_rng(1)
+    features, policy = rng.random((500, n_features)), rng.dirichlet(np.ones(6), 500)
+    baselines = {"Numba loop": lambda: plain.linear_td(*model, STEPS, policy.cumsum(1), features, 0.01)}
+
+    def ours():
+        rl.TDPrediction(mdp, policy, features=features, learning_rate=0.01).learn(STEPS, progress=False)
+
+    race(ours, baselines, target=2, per=STEPS, rounds=5)
+
+
 @pytest.mark.parametrize("lam", [0.0, 0.9])
 def test_tile_coded_sarsa(race, lam):
-    env, steps = rl.make("MountainCar-v0"), STEPS // 4
+    env, steps = rl.make("MountainCar-v0"), STEPS // 2
     baselines = {"Numba loop": lambda: plain.mountain_car_sarsa(steps, lam)}
     options = {"features": rl.features.TileCoding(8, 8), "lam": lam, "learning_rate": 0.1 / 8}
     race(lambda: rl.Sarsa(env, **options).learn(steps, progress=False), baselines, target=2, per=steps, rounds=5)
@@ -83,7 +100,6 @@ def test_tile_coded_sarsa(race, lam):
 
 @pytest.mark.parametrize("name", ["QLearning", "Sarsa", "DynaQ", "MCControl", "TDPrediction", "MCPrediction"])
 def test_make_an_agent_and_learn_100_steps(race, name):
-    """The target is 150 us."""
     mdp, agent = rl.MDP.from_gymnasium("FrozenLake-v1"), getattr(rl, name)
     arguments = (mdp, np.full((16, 4), 0.25)) if "Prediction" in name else (mdp,)
 
@@ -91,4 +107,16 @@ def test_make_an_agent_and_learn_100_steps(race, name):
         for seed in range(200):
             agent(*arguments, seed=seed).learn(100)
 
-    race(short_runs, per=200)
+    race(short_runs, limit=150e-6, per=200)
+
+
+def test_cliff_comparison(race):
+    """Sarsa and Q-learning, 100 seeds of 500 episodes each."""
+    cliff = rl.envs.cliff()
+
+    def compare():
+        for agent in (rl.Sarsa, rl.QLearning):
+            for seed in range(100):
+                agent(cliff, gamma=1.0, learning_rate=0.5, epsilon=0.1, seed=seed).learn(episodes=500)
+
+    race(compare, limit=0.5, rounds=5)

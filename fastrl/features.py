@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from gymnasium import spaces
 
 from . import _checks
-from ._jit import Ints, Matrix, Struct, Vector, inlined, select
+from ._jit import Ints, Matrix, Struct, Vector, aligned_copy, inlined, select
 from ._jit.blocks import BLOCK, first_lanes, floor, load, store
 from .spaces import Encoding
 
@@ -109,12 +109,17 @@ def make_coder(features: Any, encoding: Encoding) -> Coder:
     return _row_coder(features, encoding.n_states)
 
 
+def _array(name: str, value: Any) -> Any:
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} must be an array, with rows of one length") from None
+
+
 def _group_coder(groups: Any, n_states: int) -> Coder:
-    if np.ndim(groups) == 0:
-        groups = np.arange(_checks.count("the number of states", n_states, 1, MOST_FEATURES)) * _checks.count(
-            "groups", groups, 1, n_states
-        )
-        groups //= n_states
+    if _array("groups", groups).ndim == 0:
+        _checks.count("the number of states", n_states, 1, MOST_FEATURES)
+        groups = np.arange(n_states) * _checks.count("groups", groups, 1, n_states) // n_states
     groups = np.asarray(groups)
     if groups.shape != (n_states,):
         raise ValueError(f"groups must have one number for each of {n_states:,} states, not shape {groups.shape}")
@@ -126,7 +131,7 @@ def _group_coder(groups: Any, n_states: int) -> Coder:
 
 
 def _row_coder(features: Any, n_states: int) -> Coder:
-    matrix = features if sp.issparse(features) else np.asarray(features)
+    matrix = features if sp.issparse(features) else _array("features", features)
     if matrix.dtype.kind not in "biuf":
         raise TypeError(
             f"features must be a matrix of numbers, or a TileCoding, Grid or Aggregation from rl.features, "
@@ -142,7 +147,7 @@ def _row_coder(features: Any, n_states: int) -> Coder:
     n_features, first, index, value = rows.shape[1], rows.indptr, rows.indices, rows.data
     if dense := rows.nnz >= DENSE_SHARE * n_states * n_features:
         first, index = np.arange(n_states + 1) * n_features, np.tile(np.arange(n_features), n_states)
-        value = rows.toarray().ravel()
+        value = aligned_copy(rows.toarray().ravel())
     first, index = first.astype(np.int64), index.astype(np.int64)
     return Coder(kind=ROWS, n_features=n_features, first=first, index=index, value=value, dense=dense)
 
@@ -162,7 +167,7 @@ def _bounds(space: Any) -> Any:
 
 
 def _per_component(name: str, value: Any, size: int) -> Any:
-    array = np.ravel(value)
+    array = _array(name, value).ravel()
     if array.dtype.kind not in "iuf":
         raise TypeError(f"{name} must hold numbers, not {value!r}")
     if len(array) not in (1, size):

@@ -16,7 +16,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from .functions import inlined
 
-BLOCK = 8
+BLOCK, ALL_LANES = 8, 0xFF
 INT32, WORD = ir.IntType(32), ir.IntType(64)
 VECTOR = ir.VectorType(ir.DoubleType(), BLOCK)
 LOWEST_EXPONENT = -200.0  # far from denormal numbers, and from mattering beside 1
@@ -31,36 +31,37 @@ _BLOCK = _BlockType("block")
 register_model(_BlockType)(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
 
 
-def emit_splat(builder: Any, scalar: Any) -> Any:
-    single = builder.insert_element(ir.VectorType(scalar.type, BLOCK)(None), scalar, INT32(0))
-    return builder.shuffle_vector(single, single, ir.VectorType(INT32, BLOCK)(None))
+def emit_splat(builder: Any, scalar: Any, width: int = BLOCK) -> Any:
+    single = builder.insert_element(ir.VectorType(scalar.type, width)(None), scalar, INT32(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(INT32, width)(None))
 
 
 def emit_reduce(builder: Any, combine: Callable[[Any, Any], Any], vector: Any) -> Any:
-    for distance in (4, 2, 1):
-        partners = ir.VectorType(INT32, BLOCK)([lane ^ distance for lane in range(BLOCK)])
+    """Combine all lanes, and leave the result in each."""
+    width = vector.type.count
+    for level in reversed(range(width.bit_length() - 1)):
+        partners = ir.VectorType(INT32, width)([lane ^ (1 << level) for lane in range(width)])
         vector = combine(vector, builder.shuffle_vector(vector, vector, partners))
-    return builder.extract_element(vector, INT32(0))
+    return vector
 
 
 def emit_bits(builder: Any, flags: Any) -> Any:
-    return builder.zext(builder.bitcast(flags, ir.IntType(BLOCK)), WORD)
+    return builder.zext(builder.bitcast(flags, ir.IntType(flags.type.count)), WORD)
 
 
 def emit_load(context: Any, builder: Any, kind: Any, array: Any, start: Any, lanes: Any, fill: Any) -> Any:
-    name = f"masked.load.v{BLOCK}f{kind.dtype.bitwidth}.p0"
-    pointer = _pointer(context, builder, kind, array, start)
-    return _llvm(builder, name, fill.type, pointer, INT32(4), _mask(builder, lanes), fill)
+    width = fill.type.count
+    pointer, mask = _pointer(context, builder, kind, array, start, width), _mask(builder, lanes, width)
+    return _llvm(builder, f"masked.load.v{width}f{kind.dtype.bitwidth}.p0", fill.type, pointer, INT32(4), mask, fill)
 
 
-def _pointer(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> Any:
+def _pointer(context: Any, builder: Any, kind: Any, array: Any, start: Any, width: int = BLOCK) -> Any:
     data = builder.gep(context.make_array(kind)(context, builder, array).data, [start])
-    return builder.bitcast(data, ir.VectorType(context.get_data_type(kind.dtype), BLOCK).as_pointer())
+    return builder.bitcast(data, ir.VectorType(context.get_data_type(kind.dtype), width).as_pointer())
 
 
-def _mask(builder: Any, lanes: Any) -> Any:
-    lane_bits = ir.VectorType(WORD, BLOCK)([1 << lane for lane in range(BLOCK)])
-    return builder.icmp_unsigned("==", builder.and_(emit_splat(builder, lanes), lane_bits), lane_bits)
+def _mask(builder: Any, lanes: Any, width: int = BLOCK) -> Any:
+    return builder.bitcast(builder.trunc(lanes, ir.IntType(width)), ir.VectorType(ir.IntType(1), width))
 
 
 def _llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
@@ -141,7 +142,10 @@ def floor(typing_context: Any, block: Any) -> Any:
 
 @intrinsic
 def total(typing_context: Any, block: Any) -> Any:
-    return types.float64(_BLOCK), lambda context, builder, _, values: emit_reduce(builder, builder.fadd, values[0])
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.extract_element(emit_reduce(builder, builder.fadd, values[0]), INT32(0))
+
+    return types.float64(_BLOCK), emit
 
 
 @intrinsic
@@ -187,6 +191,31 @@ def _power_of_two(typing_context: Any, rounded: Any) -> Any:
         return builder.bitcast(builder.shl(exponents, words([52] * BLOCK)), VECTOR)
 
     return _BLOCK(_BLOCK), emit
+
+
+@inlined
+def dot(x: Any, y: Any) -> float:
+    """The product of a vector and the start of a contiguous array."""
+    sums, start = splat(0.0), 0
+    while start + BLOCK <= len(x):
+        sums += load(x, start, ALL_LANES, 0.0) * load(y, start, ALL_LANES, 0.0)
+        start += BLOCK
+    if start < len(x):
+        lanes = first_lanes(len(x) - start)
+        sums += load(x, start, lanes, 0.0) * load(y, start, lanes, 0.0)
+    return total(sums)
+
+
+@inlined
+def add_multiple(y: Any, factor: float, x: Any) -> None:
+    """`y += factor * x`."""
+    start = 0
+    while start + BLOCK <= len(x):
+        store(y, start, BLOCK, load(y, start, ALL_LANES, 0.0) + factor * load(x, start, ALL_LANES, 0.0))
+        start += BLOCK
+    if start < len(x):
+        lanes = first_lanes(len(x) - start)
+        store(y, start, len(x) - start, load(y, start, lanes, 0.0) + factor * load(x, start, lanes, 0.0))
 
 
 @inlined

@@ -2,20 +2,18 @@
 
 from .._jit import Flags, Random, Vector, Vector32, as_index, below, inlined, select, uniform
 from .._jit.blocks import BLOCK, first_lanes
-from .._jit.ranking import block_max, block_ties, count_bits, lowest_bit
+from .._jit.ranking import SPAN, block_max, block_ties, count_bits, lowest_bit, span_max, span_ties
 from ..envs.interface import Senses
 
 Scores = Vector | Vector32
 
-WORD = 7 * BLOCK  # the ties of this many actions fit one integer, clear of its sign
-
 
 @inlined
-def allowed_lanes(n_actions: int, masked: bool, allowed: Flags, start: int) -> int:
-    """A bit for each allowed action of the block that begins at `start`."""
-    size = min(n_actions - start, BLOCK)
+def allowed_lanes(n_actions: int, masked: bool, allowed: Flags, start: int, width: int) -> int:
+    """A bit for each allowed action of the `width` that begin at `start`."""
+    size = min(n_actions - start, width)
     if not masked:
-        return first_lanes(size)
+        return (1 << size) - 1
     lanes = 0
     while size > 0:
         size -= 1
@@ -32,12 +30,11 @@ def _is_one_block(scores: Scores, masked: bool) -> bool:
 @inlined
 def best_allowed(scores: Scores, masked: bool, allowed: Flags) -> float:
     if _is_one_block(scores, masked):
-        return block_max(scores, 0, first_lanes(len(scores)))
-    best, start = block_max(scores, 0, allowed_lanes(len(scores), masked, allowed, 0)), BLOCK
+        return block_max(scores, first_lanes(len(scores)))
+    best, start = span_max(scores, 0, allowed_lanes(len(scores), masked, allowed, 0, SPAN)), SPAN
     while start < len(scores):
-        later = block_max(scores, start, allowed_lanes(len(scores), masked, allowed, start))
-        best = select(later > best, later, best)
-        start += BLOCK
+        later = span_max(scores, start, allowed_lanes(len(scores), masked, allowed, start, SPAN))
+        best, start = select(later > best, later, best), start + SPAN
     return best
 
 
@@ -48,14 +45,14 @@ def best_score(scores: Scores, senses: Senses) -> float:
 
 @inlined
 def _ties(scores: Scores, senses: Senses, start: int, best: float) -> int:
-    return block_ties(scores, start, allowed_lanes(len(scores), senses.masked, senses.allowed, start), best)
+    return span_ties(scores, start, allowed_lanes(len(scores), senses.masked, senses.allowed, start, SPAN), best)
 
 
 @inlined
 def greedy(scores: Scores, senses: Senses) -> int:
     """The first of the best actions."""
     best = best_score(scores, senses)
-    for start in range(0, len(scores), BLOCK):
+    for start in range(0, len(scores), SPAN):
         ties = _ties(scores, senses, start, best)
         if ties:
             return as_index(start + lowest_bit(ties))
@@ -63,32 +60,34 @@ def greedy(scores: Scores, senses: Senses) -> int:
 
 
 @inlined
-def fair_greedy(scores: Scores, senses: Senses, rng: Random) -> int:
-    """One of the best actions, each as likely as the others."""
-    if _is_one_block(scores, senses.masked):
-        lanes = first_lanes(len(scores))
-        ties = block_ties(scores, 0, lanes, block_max(scores, 0, lanes))
-        if count_bits(ties) == 1:
-            return as_index(lowest_bit(ties))
+def _draw_span(scores: Scores, senses: Senses, rng: Random) -> tuple[int, int]:
+    """The start of a span, drawn by its share of the best actions, and a bit for each of those in it."""
     best = best_score(scores, senses)
-    ties, start = _ties(scores, senses, 0, best), BLOCK
-    while start < min(len(scores), WORD):
-        ties |= _ties(scores, senses, start, best) << start
-        start += BLOCK
-    total, block = count_bits(ties), 0
-    while start < len(scores):  # a later block takes over with its share of the ties so far
+    chosen, ties = 0, _ties(scores, senses, 0, best)
+    total, start = count_bits(ties), SPAN
+    while start < len(scores):
         later = _ties(scores, senses, start, best)
         total += count_bits(later)
         if later and (not ties or below(rng, total) < count_bits(later)):
-            ties, block = later, start
-        start += BLOCK
+            chosen, ties = start, later
+        start += SPAN
+    return chosen, ties
+
+
+@inlined
+def fair_greedy(scores: Scores, senses: Senses, rng: Random) -> int:
+    """One of the best actions, each as likely as the others."""
+    if _is_one_block(scores, senses.masked):
+        start, ties = 0, block_ties(scores, first_lanes(len(scores)))
+    else:
+        start, ties = _draw_span(scores, senses, rng)
     if count_bits(ties) != 1:
         if not ties:  # another thread has written to the scores
             return 0
-        skip = below(rng, count_bits(ties))
-        for i in range(min(len(scores), WORD) - 1):
-            ties &= ties - (i < skip)
-    return as_index(block + lowest_bit(ties))
+        skip, i = below(rng, count_bits(ties)), 1
+        while i < min(len(scores), SPAN):  # a fixed number of turns, which the processor can predict
+            ties, i = ties & (ties - (i <= skip)), i + 1
+    return as_index(start + lowest_bit(ties))
 
 
 @inlined

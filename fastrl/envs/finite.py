@@ -25,12 +25,13 @@ from ..mdp import MDP
 from ..spaces import Encoding
 from .interface import NO_LIMIT, Env, Masks, recall_mask
 
-# A slot holds both of its outcomes. `target` is 2 * next state + terminated. Rewards are kept apart, since the next
-# step need not wait for them, and whole numbers compare sooner than floats.
-SLOT = np.dtype([("threshold", "i8"), ("target", "u4"), ("other_target", "u4")])
+# A slot holds both of its outcomes. A target is 2 * next state + terminated, and the slot's own is in the high half
+# of `targets`. Rewards are kept apart, since the next step need not wait for them.
+SLOT = np.dtype([("threshold", "i8"), ("targets", "i8")])
 SLOT_BYTES = SLOT.itemsize
 Slots = Annotated[Any, numba.from_dtype(SLOT)[::1]]
 CERTAIN = 2.0**53  # the threshold of a slot that always gives its own outcome
+LOW_HALF = 2**32 - 1
 MOST_PREFETCH_BYTES = 512
 
 
@@ -116,7 +117,7 @@ def _fill(
             slot.threshold = int(min(mass[own], 1.0) * CERTAIN)
             # Padding has no outcome of its own. It gets the last one, in case rounding leaves it without a partner.
             own_outcome, other_outcome = begin + min(own, count - 1), begin + min(other, count - 1)
-            slot.target, slot.other_target = target[own_outcome], target[other_outcome]
+            slot.targets = (target[own_outcome] << 32) | target[other_outcome]
             if table.reward_varies:
                 table.rewards[2 * at], table.rewards[2 * at + 1] = reward[other_outcome], reward[own_outcome]
             if other != own:
@@ -133,7 +134,7 @@ def _draw(table: AliasTable, n_actions: int, state: int, action: int, draw: floa
     slot = table.slots[at]
     own = int((scaled - int(scaled)) * CERTAIN) < slot.threshold
     reward = table.rewards[as_index(2 * at + own if table.reward_varies else state * n_actions + action)]
-    return reward, select(own, np.int64(slot.target), np.int64(slot.other_target))
+    return reward, select(own, (slot.targets >> 32) & LOW_HALF, slot.targets & LOW_HALF)
 
 
 def _start_table(weights: Vector) -> AliasTable:
@@ -215,6 +216,8 @@ def _arrive(env: FiniteEnv, state: int) -> None:
     if env.moves.interleaved:
         row = np.int64(env.moves.slots.ctypes.data) + (state * width + int(env.next_draw * width)) * row_bytes
         prefetch(row + row_bytes - 1)
+        if not env.moves.reward_varies:
+            prefetch(np.int64(env.moves.rewards.ctypes.data) + (state * env.n_actions + (env.n_actions >> 1)) * 8)
         offset = 0
         while offset < row_bytes:
             prefetch(row + offset)

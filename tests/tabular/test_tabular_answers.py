@@ -149,7 +149,7 @@ def test_ties_are_fair_in_training_and_fixed_in_the_policy(agent_class):
     assert {agent.policy[0] for _ in range(20)} == {agent.act(0)} == {0}
 
 
-@pytest.mark.parametrize("n_actions", [9, 56, 57, 150])
+@pytest.mark.parametrize("n_actions", [9, 32, 33, 150])
 def test_ties_are_fair_among_many_actions(n_actions):
     best = np.isin(range(n_actions), [1, 2, 7, n_actions // 2, n_actions - 1])
     seen, _ = frequencies(rl.QLearning, best * 1.0, epsilon=0)

@@ -98,7 +98,8 @@ def exploration_fields(epsilon: Any, temperature: Any, default_epsilon: float = 
 
 def _initialise(weights: Any, setup: Setup, coder: Coder, n_columns: int, values: Any, given_weights: Any) -> None:
     refuse_together(initial_values=values is not None, initial_weights=given_weights is not None)
-    if values is not None and (coder.kind == ROWS or (np.ndim(values) and coder.kind != STATES)):
+    values = None if values is None else real_array("initial_values", values)
+    if values is not None and (coder.kind == ROWS or (values.ndim and coder.kind != STATES)):
         raise ValueError("these features cannot represent every initial_values: give initial_weights")
     mdp = setup.source.env if coder.kind == STATES else None
     if values is not None:

@@ -25,7 +25,7 @@ class ControlRun(TrailRun):
 @inlined
 def _odds(q: Vector, senses: Senses, start: int, best: float, temperature: float) -> Any:
     """The softmax's chances for a block of actions, relative to that of the best action."""
-    block = load(q, start, allowed_lanes(len(q), senses.masked, senses.allowed, start), -np.inf)
+    block = load(q, start, allowed_lanes(len(q), senses.masked, senses.allowed, start, BLOCK), -np.inf)
     return exp((block - best) * (1 / max(temperature, LOWEST_TEMPERATURE)))
 
 

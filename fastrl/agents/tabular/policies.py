@@ -19,6 +19,8 @@ from ..._jit import (
     inlined,
     uniform,
 )
+from ..._jit.blocks import BLOCK, above, first_lanes, load
+from ..._jit.ranking import count_bits
 from ...envs.interface import Env, Policy, Senses, check_same_spaces
 from ...mdp import MDP
 from ...mdp.policies import policy_array
@@ -122,9 +124,11 @@ def behave(run: PredictionRun) -> tuple[int, float]:
     if not run.tabulated:
         return _behave(run)
     state, draw, cumulative = run.env.state, uniform(run.rng), run.behavior.cumulative
-    action = 0
-    for other in range(cumulative.shape[1]):
-        action += draw >= cumulative[state, other]
+    action = size = cumulative.shape[1]
+    start = 0
+    while start < size:
+        action -= count_bits(above(load(cumulative, state * size + start, first_lanes(size - start), 0.0), draw))
+        start += BLOCK
     action = as_index(action)
     return action, run.target.probs[state, action] / run.behavior.probs[state, action] if run.off_policy else 1.0
 

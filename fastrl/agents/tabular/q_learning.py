@@ -5,13 +5,17 @@ from typing import Any
 from ... import _checks
 from ..._jit import as_index, below, compiled, vector_at
 from ...envs.run import proceed, step
-from ...schedules import Schedule, value_at
+from ...schedules import Schedule, value_at, visits
 from ..choices import best_score, epsilon_greedy, fair_greedy
 from ..setup import Setup
 from .agents import Control
-from .arguments import Rate, exploration_fields, refuse_together, value_fields
+from .arguments import TD_RATE, Rate, exploration_fields, refuse_together, value_fields
 from .exploration import ControlRun, explore, mean_of_halves
 from .values import here, look, step_size, update, update_entry, update_traced
+
+# What Q-learning converges to does not depend on exploration, so it can afford more than the on-policy methods. With
+# less, a few runs in a hundred settle on a worse route; with later steps larger than 50 / n, noise swaps close actions.
+DEFAULT_EPSILON, ONE_STEP_RATE = 0.2, visits(0.5, scale=100)
 
 
 @compiled
@@ -83,17 +87,16 @@ class QLearning(Control):
         initial_weights: Any = None,
         seed: Any = None,
     ) -> None:
-        double = _checks.flag("double", double)
+        double, lam = _checks.flag("double", double), _checks.fraction("lam", lam)
         refuse_together(double=double, lam=lam)
         setup = Setup(env, gamma, seed)
         start = initial_values, initial_weights
         simple = features is None and temperature is None and not lam
+        options: dict[str, Any] = {"lam": lam, "trace": trace, "table_rate": TD_RATE if lam else ONE_STEP_RATE}
         run = ControlRun(
             loop=_double_loop if double else _table_loop if simple else _loop,
             double=double,
-            **exploration_fields(epsilon, temperature),
-            **value_fields(
-                setup, setup.env.n_actions, features, learning_rate, *start, lam=lam, trace=trace, double=double
-            ),
+            **exploration_fields(epsilon, temperature, DEFAULT_EPSILON),
+            **value_fields(setup, setup.env.n_actions, features, learning_rate, *start, double=double, **options),
         )
         super().__init__(setup, run)

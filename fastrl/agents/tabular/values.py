@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from ..._jit import Ints, Matrix, Struct, Vector, aligned_zeros, as_index, compiled, inlined, vector_at
-from ..._jit.blocks import BLOCK, first_lanes, load, splat, store, total
+from ..._jit.blocks import BLOCK, add_multiple, dot, first_lanes, load, splat, store
 from ...envs.interface import Senses
 from ...envs.run import Run
 from ...features import CELLS, GROUPS, ROWS, STATES, TILES, Coder, find_tiles
@@ -119,11 +119,7 @@ def _features(coder: Coder, sight: Sight, place: int) -> tuple[Ints, Vector]:
 def _product(run: ValueRun, index: Ints, value: Vector, column: int) -> float:
     weights = run.weights
     if run.coder.dense and weights.shape[1] == 1:
-        sums = splat(0.0)
-        for start in range(0, len(value), BLOCK):
-            lanes = first_lanes(len(value) - start)
-            sums += load(value, start, lanes, 0.0) * load(weights, start, lanes, 0.0)
-        return total(sums)
+        return dot(value, weights)
     product = 0.0
     for i in range(len(index)):
         product += value[i] * weights[as_index(index[i]), as_index(column)]
@@ -138,10 +134,10 @@ def _combine(run: ValueRun, sight: Sight, place: int) -> None:
         sight.row[0] = _product(run, index, value, 0)
         return
     for start in range(0, n_columns, BLOCK):
-        sums, lanes = splat(0.0), first_lanes(n_columns - start)
-        for i in range(len(index)):
-            sums += value[i] * load(run.weights, index[i] * n_columns + start, lanes, 0.0)
-        store(sight.row, start, BLOCK, sums)
+        even, odd, lanes = splat(0.0), splat(0.0), first_lanes(n_columns - start)
+        for i in range(len(index)):  # two sums in turn halve the wait
+            even, odd = odd, even + value[i] * load(run.weights, index[i] * n_columns + start, lanes, 0.0)
+        store(sight.row, start, BLOCK, even + odd)
 
 
 @inlined
@@ -175,7 +171,7 @@ def look(run: ValueRun, place: int) -> Vector:
 
 
 @inlined
-def _checked(error: float) -> float:
+def checked(error: float) -> float:
     if not abs(error) < LARGEST_ERROR:
         raise FloatingPointError(DIVERGED)
     return error
@@ -202,7 +198,7 @@ def update_entry(run: ValueRun, row: int, column: int, target: float, rate: floa
     """Move an entry of a table toward a target, and add `visit` to its count."""
     row, column = as_index(row), as_index(column)
     value = run.weights[row, column]
-    error = _checked(target - value)
+    error = checked(target - value)
     run.weights[row, column] = value + rate * _count_visit(run, row, column, visit) * error
 
 
@@ -218,12 +214,9 @@ def update(run: ValueRun, place: int, column: int, target: float, rate: float) -
 @compiled
 def _update_linear(run: ValueRun, place: int, column: int, target: float, rate: float) -> None:
     index, value = _features(run.coder, run.sight, place)
-    change = _checked(rate * (target - _product(run, index, value, column)))
+    change = checked(rate * (target - _product(run, index, value, column)))
     if run.coder.dense and run.weights.shape[1] == 1:
-        for start in range(0, len(value), BLOCK):
-            lanes = first_lanes(len(value) - start)
-            moved = load(run.weights, start, lanes, 0.0) + change * load(value, start, lanes, 0.0)
-            store(run.weights, start, len(value) - start, moved)
+        add_multiple(run.weights, change, value)
     else:
         for i in range(len(index)):
             run.weights[as_index(index[i]), as_index(column)] += change * value[i]
@@ -239,17 +232,17 @@ def update_traced(run: ValueRun, place: int, column: int, target: float, ratio: 
     decay = ratio * run.gamma * run.lam if carry else 0.0
     if run.coder.dense:
         index, value = _features(run.coder, run.sight, place)
-        change = _checked(step_size(run) * (target - _product(run, index, value, column)))
+        change = checked(step_size(run) * (target - _product(run, index, value, column)))
         step_dense(traces, weights, value, column, decay, ratio, change, run.replacing)
         return
     _catch_up(run, place)
     fade(traces, weights, decay)
     if run.coder.kind < TILES:
-        error = _checked(target - weights[place, column])
+        error = checked(target - weights[place, column])
         mark(traces, place, column, ratio * _count_visit(run, place, column, 1.0), run.replacing)
     else:
         index, value = _features(run.coder, run.sight, place)
-        error = _checked(target - _product(run, index, value, column))
+        error = checked(target - _product(run, index, value, column))
         for i in range(len(index)):
             mark(traces, as_index(index[i]), column, ratio * value[i], run.replacing)
     traces.total += step_size(run) * error * traces.scale
