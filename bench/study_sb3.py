@@ -23,5 +23,4 @@ if __name__ == "__main__":
     for seed in range(3):
         envs = make_vec_env(lambda: rl.to_gymnasium("CartPole-v1"), n_envs=8, seed=seed)
         model = PPO("MlpPolicy", envs, n_steps=128, batch_size=256, learning_rate=1e-3, seed=seed)
-        before = score(model)
-        print(f"seed {seed}: mean return {before:.0f} before, {score(model.learn(25_000)):.0f} after 25,000 steps")
+        print(f"seed {seed}: mean return {score(model.learn(25_000)):.0f} after 25,000 steps")

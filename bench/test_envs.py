@@ -109,7 +109,12 @@ SIMULATORS = {
 }
 
 
-def hand_written(reset, step, size, n_actions, params):
+@njit
+def threshold(obs):
+    return 0 if obs[0] > 0 else 1
+
+
+def hand_written(reset, step, size, n_actions, params, at_random=True):
     reset, step = njit(reset), njit(step)
     params = collections.namedtuple("Params", params)(**params)
 
@@ -122,7 +127,7 @@ def hand_written(reset, step, size, n_actions, params):
         for t in range(n):
             for i in range(size):
                 obs[t, i] = state[i]
-            action[t] = int(rng.random() * n_actions)
+            action[t] = int(rng.random() * n_actions) if at_random else threshold(state)
             reward[t], terminated[t] = step(state, action[t], params, rng)
             for i in range(size):
                 next_obs[t, i] = state[i]
@@ -136,15 +141,33 @@ def hand_written(reset, step, size, n_actions, params):
     return lambda n: loop(n, params, np.random.default_rng(0))
 
 
-@pytest.mark.parametrize("steps", [1000, 50_000, 1_000_000])
+@pytest.mark.parametrize(
+    ("policy", "steps"), [("random", 1000), ("random", 50_000), ("random", 1_000_000), ("compiled", 50_000)]
+)
 @pytest.mark.parametrize("name", SIMULATORS)
-def test_rollout_of_simulator(race, name, steps):
+def test_rollout_of_simulator(race, name, policy, steps):
     reset, step, size, n_actions, params = SIMULATORS[name]
     env = rl.Simulator(
         reset, step, state_size=size, action_space=spaces.Discrete(n_actions), params=params, max_steps=200
     )
-    loop = hand_written(*SIMULATORS[name])
-    race(lambda: rl.rollout(env, steps=steps, seed=0), {"@njit loop": lambda: loop(steps)}, target=1 / 1.3, per=steps)
+    loop = hand_written(*SIMULATORS[name], at_random=policy == "random")
+    ours = functools.partial(rl.rollout, env, None if policy == "random" else threshold, steps=steps, seed=0)
+    race(ours, {"@njit loop": lambda: loop(steps)}, target=1 / 1.3, per=steps)
+
+
+def reset_walk(state, params, rng):
+    state[0] = 50
+
+
+def step_walk(state, action, params, rng):
+    state[0] += 2 * action - 1 if rng.random() < params.grip else 1 - 2 * action
+    return -1.0, not 0 < state[0] < 99
+
+
+def test_q_learning_on_a_simulator(race):
+    both = {"observation_space": spaces.Discrete(100), "action_space": spaces.Discrete(2)}
+    agent = rl.QLearning(rl.Simulator(reset_walk, step_walk, state_size=1, params={"grip": 0.8}, **both), seed=0)
+    race(lambda: agent.learn(1_000_000), per=1_000_000)
 
 
 class Idle(gym.Env):

@@ -1,4 +1,4 @@
-"""Copy one observation from a Python environment into a row of float64, without the cost of NumPy calls."""
+"""Copy what a Python environment returns into rows of float64, without the cost of NumPy calls."""
 
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t
 
@@ -20,6 +20,14 @@ cdef inline bint widen(const number* source, double* row, Py_ssize_t size) noexc
     for i in range(size):
         row[i] = source[i]
     return True
+
+
+cdef inline double* data_of(cnp.ndarray row, Py_ssize_t size) except NULL:
+    if not (cnp.PyArray_TYPE(row) == cnp.NPY_DOUBLE and cnp.PyArray_ISCARRAY(row)):
+        raise TypeError("row must be a contiguous array of float64")
+    if (cnp.PyArray_DIM(row, 0) if cnp.PyArray_NDIM(row) == 1 else cnp.PyArray_SIZE(row)) != size:
+        raise ValueError(f"row must have {size} entries")
+    return <double*>cnp.PyArray_DATA(row)
 
 
 cdef class Reader:
@@ -51,11 +59,7 @@ cdef class Reader:
 
     def read(self, value, cnp.ndarray row not None, /):
         """Fill `row`, or return False if `value` is not plainly of this layout."""
-        if not (cnp.PyArray_TYPE(row) == cnp.NPY_DOUBLE and cnp.PyArray_ISCARRAY(row)):
-            raise TypeError("row must be a contiguous array of float64")
-        if cnp.PyArray_SIZE(row) != self.size:
-            raise ValueError(f"row must have {self.size} entries")
-        return self.fill(value, <double*>cnp.PyArray_DATA(row))
+        return self.fill(value, data_of(row, self.size))
 
     cdef bint fill(self, value, double* row) except -1:
         cdef Py_ssize_t i
@@ -71,8 +75,21 @@ cdef class Reader:
             row += reader.size
         return True
 
+    cdef bint fill_list(self, list items, double* row) except -1:
+        cdef Py_ssize_t i
+        if self.ndim != 1 or len(items) != self.size:
+            return False
+        for i in range(self.size):
+            item = items[i]
+            if type(item) not in (float, int, bool):
+                return False
+            row[i] = item
+        return True
+
     cdef bint fill_leaf(self, value, double* row) except -1:
         if not cnp.PyArray_CheckExact(value):
+            if self.ndim and type(value) is list:
+                return self.fill_list(<list>value, row)
             if self.ndim or not isinstance(value, (int, float, cnp.integer, cnp.floating)):
                 return False
             row[0] = value
@@ -99,3 +116,30 @@ cdef class Reader:
             return False
         array = cnp.PyArray_FROM_OTF(array, cnp.NPY_DOUBLE, cnp.NPY_ARRAY_CARRAY_RO)
         return widen(<double*>cnp.PyArray_DATA(array), row, self.size)
+
+
+cdef class StepReader:
+    """Reads the result of a Gymnasium `step` in its usual form."""
+
+    cdef Reader obs, mask
+
+    def __cinit__(self, Reader obs not None, Reader mask not None):
+        self.obs, self.mask = obs, mask
+
+    def __reduce__(self):
+        return StepReader, (self.obs, self.mask)
+
+    def read(self, result, cnp.ndarray obs not None, cnp.ndarray outcome not None, /):
+        """Fill `obs`, and `outcome` with reward, terminated, truncated, whether there is a mask, and the mask.
+
+        Return False if any part is unusual.
+        """
+        cdef double* out = data_of(outcome, 4 + self.mask.size)
+        if type(result) is not tuple or len(<tuple>result) != 5:
+            return False
+        seen, reward, terminated, truncated, info = <tuple>result
+        if type(info) is not dict or not isinstance(reward, (float, int, cnp.floating, cnp.integer)):
+            return False
+        mask = (<dict>info).get("action_mask")
+        out[0], out[1], out[2], out[3] = reward, <bint>terminated, <bint>truncated, mask is not None
+        return self.obs.fill(seen, data_of(obs, self.obs.size)) and (mask is None or self.mask.fill(mask, out + 4))

@@ -79,12 +79,9 @@ class Encoding(Struct):
         categories = counts[counts > 0].tolist()
         n_states = math.prod(categories) if len(categories) == size and sum(map(math.log2, categories)) < 62 else 0
         n_inputs = min(size - len(categories) + sum(categories), 2**62)
+        self.dtypes = {leaf.dtype for _, leaf in self._leaves}
         self.reader = Reader(_layout(space))  # the quick way for one observation in its usual form
         super().__init__(counts=counts, firsts=firsts, n_states=n_states, n_inputs=n_inputs, all_real=not counts.any())
-
-    @property
-    def dtypes(self) -> set[Any]:
-        return {leaf.dtype for _, leaf in self._leaves}
 
     def matches(self, other: "Encoding") -> bool:
         """Whether what was learned on one space can act on the other. The bounds of a Box may differ."""

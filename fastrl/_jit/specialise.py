@@ -23,12 +23,16 @@ def specialised(loop: Any, struct: Struct, paths: tuple[str, ...]) -> Any:
     A path such as "env.move" may lead to a number, to a flat array, whose length is then fixed, or to an `EntryPoint`,
     which is then inlined.
     """
-    values = (len(value) if isinstance(value, np.ndarray) else value for value in operator.attrgetter(*paths)(struct))
-    return _compile(loop, type(struct), tuple(zip(paths, values, strict=True)))
+    values = [len(value) if type(value) is np.ndarray else value for value in _getter(*paths)(struct)]
+    return _compile(loop, type(struct), paths, *values)
+
+
+_getter = functools.cache(operator.attrgetter)
 
 
 @functools.cache  # it keeps functions alive, but so does Numba
-def _compile(loop: Any, cls: Any, known: tuple[tuple[str, Any], ...]) -> EntryPoint:
+def _compile(loop: Any, cls: Any, paths: tuple[str, ...], *values: Any) -> EntryPoint:
+    known = tuple(zip(paths, values, strict=True))
     source, kind = loop.py_func, _subclass(cls, known)
     function = FunctionType(source.__code__, source.__globals__)
     function.__annotations__ = source.__annotations__ | {source.__code__.co_varnames[0]: kind}

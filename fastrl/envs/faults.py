@@ -20,7 +20,7 @@ def check_finite(obs: Vector, step: int) -> None:
     for i in range(len(obs)):
         fine &= abs(obs[i]) <= LARGEST_FLOAT32
     if not fine:
-        _refuse_observation(obs, step)
+        refuse_observation(obs, step)
 
 
 @compiled
@@ -29,7 +29,7 @@ def _refuse_reward(reward: float, step: int) -> None:
 
 
 @compiled
-def _refuse_observation(obs: Vector, step: int) -> None:
+def refuse_observation(obs: Vector, step: int) -> None:
     i = 0
     while abs(obs[i]) <= LARGEST_FLOAT32:
         i += 1

@@ -6,8 +6,9 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Box
 
-from .._core.reading import Reader
+from .._core.reading import Reader, StepReader
 from .._jit import PythonCall, Vector, call_python, compiled, inlined
 from ..spaces import Encoding
 from .controls import Bounds, clip
@@ -16,6 +17,9 @@ from .interface import NO_LIMIT, Env, accept_observation
 
 # The run that last used each Gymnasium instance, by the instance's id. The run keeps its instance alive.
 _USERS: weakref.WeakValueDictionary[int, "PythonEnv"] = weakref.WeakValueDictionary()
+
+# The places in `outcome`, as `StepReader` fills it.
+REWARD, TERMINATED, TRUNCATED, HAS_MASK, MASK = range(5)
 
 
 class PythonEnv(Env):
@@ -26,14 +30,10 @@ class PythonEnv(Env):
 
     # What passes between the loop and Python.
     action: int
-    reward: float
-    terminated: bool
-    truncated: bool
-    has_mask: bool
-    mask: Vector
+    outcome: Vector
 
     runs_python = True
-    unsaved = ("bounds", "reward", "mask")
+    unsaved = ("bounds", "outcome")
 
     def __init__(self, instance: gymnasium.Env, seed: int) -> None:
         super().__init__(
@@ -43,14 +43,15 @@ class PythonEnv(Env):
             move=_move,
             max_steps=NO_LIMIT,  # a time limit is one of the instance's wrappers
             python_reset=self._reset,
-            python_step=self._step,
+            python_step=self._step_continuous if isinstance(instance.action_space, Box) else self._step,
             bounds=Bounds(instance.action_space),
             first_action=getattr(instance.action_space, "start", 0),
         )
-        self.rebind(mask=np.zeros(self.n_actions))
+        self.rebind(outcome=np.zeros(MASK + self.n_actions))
         self._mask_reader = Reader((self.n_actions,))
-        self._controls = self.action_space.shape if len(self.control) else None
-        self._flat, self._dtype = len(self.action_space.shape) == 1, self.action_space.dtype
+        self._reader = StepReader(self.encoding.reader, self._mask_reader)
+        self._dtype, shape = self.action_space.dtype, self.action_space.shape
+        self._shape = None if len(shape) == 1 else shape  # a flat action needs no reshaping
         self.instance = instance
         self._seeds = np.random.default_rng(seed)
         self._needs_seed = True
@@ -76,51 +77,54 @@ class PythonEnv(Env):
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise TypeError(f"the environment's reset must return (obs, info), not {result!r}")
         self._needs_seed = False
-        self._observe(*result)
+        as_step = result[0], 0.0, False, False, result[1]
+        if not self._reader.read(as_step, self.obs, self.outcome):
+            self._read_unusual(as_step)
 
     def _step(self) -> None:
-        result: Any
-        if self._controls is None:
-            result = self.instance.step(self.action)
-        else:
-            control = self.bounds.clipped.astype(self._dtype)
-            result = self.instance.step(control if self._flat else control.reshape(self._controls))
+        result = self.instance.step(self.action)
+        if not self._reader.read(result, self.obs, self.outcome):
+            self._read_unusual(result)
+
+    def _step_continuous(self) -> None:
+        control = self.bounds.clipped.astype(self._dtype)
+        result = self.instance.step(control if self._shape is None else control.reshape(self._shape))
+        if not self._reader.read(result, self.obs, self.outcome):
+            self._read_unusual(result)
+
+    def _read_unusual(self, result: Any) -> None:
+        """Convert what the quick reader would not take, or say what is wrong with it."""
         try:
-            obs, reward, self.terminated, self.truncated, info = result
+            obs, reward, terminated, truncated, info = result
         except (TypeError, ValueError):
             raise TypeError(
                 f"the environment's step must return (obs, reward, terminated, truncated, info), not {result!r}"
             ) from None
-        try:
-            self.reward = reward
-        except TypeError:
-            if np.size(reward) != 1 or np.asarray(reward).dtype.kind not in "biuf":
-                raise TypeError(f"the environment's reward must be one number, not {reward!r}") from None
-            self.reward = np.asarray(reward).item()
-        self._observe(obs, info)
-
-    def _observe(self, obs: Any, info: Mapping[str, Any]) -> None:
-        if not self.encoding.reader.read(obs, self.obs):
-            rows, batched = self.encoding.rows(obs)
-            if batched:
-                raise ValueError(f"the environment gave {obs!r}, which is not one observation of {self.encoding.space}")
-            self.obs = rows[0]
-        if info and (mask := info.get("action_mask")) is not None and self._controls is None:
-            if not (self._mask_reader.read(mask, self.mask) or self._mask_reader.read(np.asarray(mask), self.mask)):
-                raise ValueError(f'info["action_mask"] must hold a flag for each of {self.n_actions} actions: {mask!r}')
-            self.has_mask = True
+        if np.size(reward) != 1 or np.asarray(reward).dtype.kind not in "biuf":
+            raise TypeError(f"the environment's reward must be one number, not {reward!r}")
+        if info is not None and not isinstance(info, Mapping):
+            raise TypeError(f"the environment's info must be a dict, not {info!r}")
+        mask = info.get("action_mask") if info and not len(self.control) else None
+        self.outcome[:MASK] = np.asarray(reward).item(), bool(terminated), bool(truncated), mask is not None
+        rows, batched = self.encoding.rows(obs)
+        if batched:
+            raise ValueError(f"the environment gave {obs!r}, which is not one observation of {self.encoding.space}")
+        self.obs = rows[0]
+        if mask is not None and not self._mask_reader.read(np.asarray(mask), self.outcome[MASK:]):
+            raise ValueError(f'info["action_mask"] must hold a flag for each of {self.n_actions} actions: {mask!r}')
 
 
 @inlined
 def _accept(env: PythonEnv, step: int, ended: bool) -> None:
     check_finite(env.obs, step)
-    env.masked |= env.has_mask
+    has_mask = env.outcome[HAS_MASK] != 0 and not len(env.control)
+    env.masked |= has_mask
     if env.masked:
         for action in range(env.n_actions):
-            if env.has_mask and env.mask[action] != 0 and env.mask[action] != 1:
+            flag = env.outcome[MASK + action] if has_mask else 1.0
+            if flag != 0 and flag != 1:
                 raise ValueError('info["action_mask"] must hold 1 for an allowed action and 0 for a forbidden one')
-            env.allowed[action] = not env.has_mask or env.mask[action] == 1
-    env.has_mask = False
+            env.allowed[action] = flag == 1
     if env.masked or not env.encoding.all_real:
         accept_observation(env, ended)
 
@@ -136,6 +140,7 @@ def _move(env: PythonEnv, action: int) -> tuple[float, bool, bool]:
     env.action = action + env.first_action
     clip(env.bounds, env.control)
     call_python(env.python_step)
-    check_reward(env, env.reward)
-    _accept(env, env.elapsed + 1, env.terminated or env.truncated)
-    return env.reward, env.terminated, env.truncated
+    reward, terminated, truncated = env.outcome[REWARD], env.outcome[TERMINATED] != 0, env.outcome[TRUNCATED] != 0
+    check_reward(env, reward)
+    _accept(env, env.elapsed + 1, terminated or truncated)
+    return reward, terminated, truncated

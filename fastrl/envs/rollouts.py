@@ -15,7 +15,7 @@ from .interface import NO_LIMIT, Policy
 from .policies import PythonFunction, any_action, as_policy
 from .registry import open_env, resolve
 from .run import Run, proceed, step
-from .sights import Sights, put
+from .sights import Sights, put, room
 from .simulated import INLINED, SimulatedEnv
 
 # Without a limit of steps, an episode this long is taken to be one that never ends.
@@ -89,7 +89,7 @@ def rollout(
         gamma=1.0,
         policy=chooser,
         at_random=policy is None and not len(opened.control),
-        bounds=Bounds(opened.action_space),
+        bounds=getattr(opened, "bounds", None) or Bounds(opened.action_space),
     )
 
     pieces, length = [], step_limit if episodes is None else FIRST_PIECE
@@ -144,11 +144,11 @@ class Recorder(Run):
             first_action=getattr(env.action_space, "start", 0),
             obs=Sights(env, length, masked),
             next_obs=Sights(env, length, masked),
-            action=np.empty(0 if len(env.control) else length, np.int64),
-            control=np.empty(length * len(env.control)),
-            reward=np.empty(length),
-            terminated=np.empty(length, bool),
-            truncated=np.empty(length, bool),
+            action=room(0 if len(env.control) else length, np.int64),
+            control=room(length * len(env.control), float),
+            reward=room(length, float),
+            terminated=room(length, bool),
+            truncated=room(length, bool),
         )
         if isinstance(env, SimulatedEnv) and not env.runs_python:
             self.loop = specialised(_record, self, CONSTANTS)

@@ -5,13 +5,26 @@ from typing import Annotated, Any
 import numba
 import numpy as np
 
-from .._jit import Flags, Index, Ints, Struct, Vector, Vector32, as_index, inlined
+from .._jit import Flags, Index, Ints, Struct, Vector, Vector32, as_index, compiled, inlined
 from .interface import Senses
 
 Bytes = Annotated[Any, numba.uint8[::1]]
 
 SINGLES, DOUBLES, INTEGERS, BYTES = range(4)
 STORES = [("singles", np.float32), ("doubles", np.float64), ("integers", np.int64), ("octets", np.uint8)]
+KINDS = {np.dtype(dtype): kind for kind, (_, dtype) in enumerate(STORES)}
+HUGE_PAGE_BYTES = 2**22  # from this size NumPy asks the system for huge pages
+
+
+def room(length: int, dtype: Any) -> Any:
+    """`np.empty` on ordinary pages. A virtual machine can take five times as long to supply fresh huge ones."""
+    size = length * np.dtype(dtype).itemsize
+    return np.empty(length, dtype) if size < HUGE_PAGE_BYTES else _allocate(size).view(dtype)
+
+
+@compiled
+def _allocate(size: int) -> Bytes:
+    return np.empty(size, np.uint8)
 
 
 class Sights(Struct):
@@ -30,11 +43,11 @@ class Sights(Struct):
 
     def __init__(self, senses: Senses, length: int, masked: bool) -> None:
         self.encoding, self.length = senses.encoding, length
-        dtypes = self.encoding.dtypes
-        kind = next((kind for kind, (_, dtype) in enumerate(STORES) if dtypes == {np.dtype(dtype)}), DOUBLES)
+        dtype, *others = self.encoding.dtypes
+        kind = DOUBLES if others else KINDS.get(dtype, DOUBLES)
         (self._name, dtype), size, n_flags = STORES[kind], len(senses.obs), senses.n_actions * masked
-        super().__init__(kind=kind, size=size, n_flags=n_flags, flags=np.empty(length * n_flags, bool))
-        self.rebind(**{self._name: np.empty(length * size, dtype)})
+        super().__init__(kind=kind, size=size, n_flags=n_flags, flags=room(length * n_flags, bool))
+        self.rebind(**{self._name: room(length * size, dtype)})
 
     @property
     def rows(self) -> Any:

@@ -15,8 +15,9 @@ from .._jit.cache import is_cacheable
 from .._jit.generators import GENERATOR, checked
 from .._jit.params import params_at
 from .._jit.user_code import EntryPoint, jit, result_type, shaped
+from ..spaces import LARGEST_FLOAT32
 from .controls import Bounds, clip
-from .faults import check_finite, check_reward
+from .faults import check_reward, refuse_observation
 from .interface import NO_LIMIT, Env, accept_observation
 
 if TYPE_CHECKING:
@@ -94,14 +95,18 @@ def _join(form: Form, functions: dict[str, Any], params_of: Any) -> tuple[Any, A
     @inlined
     def sense(env: SimulatedEnv, state: Vector, elapsed: int, ended: bool) -> None:
         obs = shaped(env.obs, 0, (obs_size,))
-        for i in range(obs_size):
-            obs[i] = 0.0 if observes else state[i]
         if observes:
-            observe(state, params_of(env), shaped(obs, 0, obs_shape))
-        if single_obs:
             for i in range(obs_size):
-                obs[i] = np.float32(obs[i])
-        check_finite(obs, elapsed)
+                obs[i] = 0.0
+            observe(state, params_of(env), shaped(obs, 0, obs_shape))
+        # One pass: a second would read the numbers back as a vector, which has to wait for each one's store.
+        fine = True
+        for i in range(obs_size):
+            value = obs[i] if observes else state[i]
+            obs[i] = np.float32(value) if single_obs else value
+            fine &= abs(obs[i]) <= LARGEST_FLOAT32
+        if not fine:
+            refuse_observation(obs, elapsed)
         if masked:
             mask = shaped(env.allowed, 0, (n_actions,))
             for i in range(n_actions):

@@ -1,5 +1,7 @@
 """Gymnasium environments under fastrl's loops."""
 
+from types import MappingProxyType
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -26,11 +28,11 @@ class Scripted(gym.Env):
         assert self.action_space.contains(action)
         self.actions.append(action)
         self.shown.append(self.observation_space.sample())
-        return self.change([self.shown[-1], np.sum(action), len(self.shown) % 4 == 0, False, {}])
+        return self.change((self.shown[-1], np.sum(action), len(self.shown) % 4 == 0, False, {}))
 
 
 def replacing(position, value):
-    return lambda result: [*result[:position], value, *result[position + 1 :]]
+    return lambda result: (*result[:position], value, *result[position + 1 :])
 
 
 SPACES = [
@@ -61,10 +63,20 @@ def test_observations_are_copied_before_the_next_step():
 
     def count_in_place(result):
         shared[:] += 1
-        return [shared[::2], *result[1:]]
+        return (shared[::2], *result[1:])
 
     steps = rl.rollout(Scripted(Box(0, 9, (2,)), change=count_in_place), steps=3)
     assert steps.next_obs[:, 0].tolist() == [1, 2, 3]
+
+
+def test_unusual_results_are_read_like_usual_ones():
+    usual = (np.float32([0.5, 1]), 2.0, False, True, {"action_mask": np.int8([0, 1, 1])})
+    lists = ([0.5, 1], np.int8(2), np.False_, 1, {"action_mask": [False, True, True]})
+    odd = [(0.5, np.float16(1)), np.array([2]), 0, np.True_, MappingProxyType({"action_mask": (0.0, 1.0, 1.0)})]
+    for result in usual, lists, odd:
+        steps = rl.rollout(Scripted(Box(0, 1, (2,)), change=lambda _, result=result: result), steps=1)
+        read = steps.next_obs, steps.reward, steps.terminated, steps.truncated, steps.next_mask
+        assert [column[0].tolist() for column in read] == [[0.5, 1], 2, False, True, [False, True, True]]
 
 
 def test_offsets_apply_both_ways_after_loading_too(tmp_path):
