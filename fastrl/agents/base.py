@@ -4,6 +4,7 @@ import contextlib
 import copy
 import inspect
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
@@ -24,6 +25,8 @@ from .setup import Setup
 Callback = Callable[[Any], Any]
 
 EVALUATION_STEP_LIMIT = 10_000
+# At 40 bytes each. A table can finish a million episodes a second, and would fill any memory within the hour.
+KEPT_EPISODES = 20_000_000
 
 
 class Agent:
@@ -86,7 +89,7 @@ class Agent:
 
     @property
     def episodes(self) -> Episodes:
-        """Every training episode that has finished."""
+        """The training episodes that have finished."""
         return self._run.history()
 
     @property
@@ -111,12 +114,14 @@ class Agent:
         callback: Callback | Iterable[Callback] | None = None,
         callback_every: int = 1000,
         progress: bool | None = None,
+        keep_episodes: int | None = None,
     ) -> Episodes:
         """Learn for `steps` more steps or `episodes` more episodes, whichever ends first, and return those finished.
 
         `callback(agent)`, or each of a list, runs whenever `agent.steps` reaches a multiple of `callback_every`, or of
         the callback's own attribute `every`, and at the end. Returning True stops the run. `progress=None` shows a bar
-        only on long runs.
+        only on long runs. The record holds the latest `keep_episodes` episodes: by default 20 million, or `episodes`
+        if that is more.
         """
         if steps is None and episodes is None:
             raise TypeError("learn needs steps or episodes")
@@ -125,6 +130,8 @@ class Agent:
         callbacks = _with_periods(callback, callback_every)
         show = None if progress is None else _checks.flag("progress", progress)
         run: Run = self._run
+        kept = max(KEPT_EPISODES, episodes or 0, run.recorded)
+        kept = kept if keep_episodes is None else _checks.count("keep_episodes", keep_episodes)
         if steps is None and run.env.endless:
             raise ValueError("no episode of this environment can end: give steps, or give the environment max_steps")
 
@@ -139,11 +146,17 @@ class Agent:
             while run.steps < last_step and run.episodes < last_episode:
                 due = [(run.steps // every + 1) * every for _, every in callbacks]
                 for _ in run.drive(min([last_step, *due]), last_episode):
+                    if run.recorded > kept:
+                        run.keep_latest(kept)
                     bar.update()
                 ending = run.steps >= last_step or run.episodes >= last_episode
                 answers = [function(self) for function, every in callbacks if ending or run.steps % every == 0]
                 if any(isinstance(answer, bool | np.bool_) and answer for answer in answers):
                     break
+        if keep_episodes is None and run.episodes - first > kept:
+            warnings.warn(
+                f"only the latest {kept:,} episodes are kept: see keep_episodes", RuntimeWarning, stacklevel=2
+            )
         return run.history(first)
 
     @contextlib.contextmanager

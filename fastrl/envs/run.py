@@ -39,7 +39,8 @@ class Run(Struct):
 
     steps: Index
     episodes: Index
-    record: Matrix  # a row for each episode, and spare rows
+    recorded: Index  # how many of the latest episodes have a row in `record`
+    record: Matrix  # with spare rows
 
     step_limit: int
     episode_limit: int
@@ -51,7 +52,7 @@ class Run(Struct):
     next_check: int
     check_gap: int
 
-    changing: ClassVar[tuple[str, ...]] = ("steps", "episodes", "inside")
+    changing: ClassVar[tuple[str, ...]] = ("steps", "episodes", "recorded", "inside")
     growing: ClassVar[tuple[str, ...]] = ("record",)
     unsaved: ClassVar[tuple[str, ...]] = (
         "step_limit",
@@ -68,13 +69,19 @@ class Run(Struct):
         super().__init__(record=np.zeros((0, len(COLUMNS))), **fields)
 
     def check(self) -> None:
-        if not (0 <= self.episodes <= len(self.record) and 0 <= self.steps <= NO_LIMIT):
+        if not (0 <= self.recorded <= len(self.record) and self.recorded <= self.episodes <= self.steps <= NO_LIMIT):
             raise ValueError("the counts of steps and episodes contradict the record")
         if self.record.shape[1] != len(COLUMNS) or not 0 <= self.gamma <= 1:
             raise ValueError("the record of episodes or gamma is impossible")
 
     def history(self, first: int = 0) -> Episodes:
-        return Episodes(self.record[first : self.episodes])
+        """The recorded episodes, from the one with the number `first`."""
+        return Episodes(self.record[max(self.recorded - (self.episodes - first), 0) : self.recorded])
+
+    def keep_latest(self, episodes: int) -> None:
+        """Drop older rows. Their memory goes when the record next grows."""
+        self.rebind(record=self.record[max(self.recorded - episodes, 0) :])
+        self.recorded = min(self.recorded, episodes)
 
     def environments(self) -> Sequence[Env]:
         return (self.env,)
@@ -85,9 +92,9 @@ class Run(Struct):
     def prepare(self) -> None:
         """Make room for the next episode, and truncate the one under way if it cannot go on."""
         envs = self.environments()
-        if self.episodes + len(envs) >= len(self.record):
-            record = np.zeros((2 * self.episodes + len(envs) + SPARE_ROWS, len(COLUMNS)))
-            record[: self.episodes] = self.record[: self.episodes]
+        if self.recorded + len(envs) >= len(self.record):
+            record = np.zeros((2 * self.recorded + len(envs) + SPARE_ROWS, len(COLUMNS)))
+            record[: self.recorded] = self.record[: self.recorded]
             self.rebind(record=record)
         for env in envs:
             self.inside = not env.claim() or self.inside
@@ -128,12 +135,13 @@ def _enter_with_gil(run: Run) -> None:
 
 @compiled
 def _end_episode(run: Run, env: Env, truncated: bool) -> None:
-    row = run.record[run.episodes]
+    row = run.record[run.recorded]
     row[RETURN], row[DISCOUNTED_RETURN] = env.episode_return, env.discounted_return
     row[LENGTH], row[TRUNCATED], row[END_STEP] = env.elapsed, truncated, run.steps
     run.episodes += 1
+    run.recorded += 1
     env.under_way = False
-    if run.episodes >= min(run.episode_limit, len(run.record) - 1):
+    if run.episodes >= run.episode_limit or run.recorded >= len(run.record) - 1:
         run.next_check = 0
 
 
@@ -151,7 +159,7 @@ def _may_go_on(run: Run) -> bool:
     quick = now - run.last_check < SHORT_GAP_SECONDS
     run.check_gap = min(2 * run.check_gap + 1, LONGEST_GAP) if quick else 1
     run.last_check, run.next_check = now, min(run.steps + run.check_gap, run.step_limit)
-    return not run.finished and now < run.deadline and run.episodes < len(run.record) - 1
+    return not run.finished and now < run.deadline and run.recorded < len(run.record) - 1
 
 
 @inlined

@@ -33,7 +33,7 @@ def _keep(agent: Any, *, acting_only: bool, masks: bool, same_env: bool = True) 
                 return masks and same_env
             return not acting_only and (same_env or name in _EPISODE)
         if struct is run and acting_only and name not in ("env", "steps"):
-            wanted = name not in ("record", "episodes") if for_acting is None else name in for_acting
+            wanted = name not in ("record", "recorded", "episodes") if for_acting is None else name in for_acting
             return wanted or isinstance(getattr(run, name), Schedule)
         return not (acting_only and name == "grads")
 

@@ -138,6 +138,25 @@ def test_learn_counts_episodes_and_returns_only_the_new_ones():
     assert len(agent.learn(5, episodes=1000)) <= 5
 
 
+def test_a_long_run_keeps_the_latest_episodes_in_steady_memory(monkeypatch, tmp_path):
+    whole, recent = (rl.QLearning("FrozenLake-v1", seed=0) for _ in range(2))
+    whole.learn(2_000_000)
+    tracemalloc.start()
+    recent.learn(2_000_000, keep_episodes=100)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < whole.episodes.rows.nbytes / 5
+    recent.save(tmp_path / "agent.npz")
+    recent = rl.load(tmp_path / "agent.npz")
+    np.testing.assert_equal(recent.episodes.rows, whole.episodes[-100:].rows)
+    np.testing.assert_equal(recent.learn(episodes=7).rows, whole.learn(episodes=7).rows)
+
+    monkeypatch.setattr("fastrl.agents.base.KEPT_EPISODES", 200)
+    with pytest.warns(RuntimeWarning, match="latest 200 episodes"):
+        assert len(recent.learn(100_000)) == 200
+    assert len(recent.learn(episodes=300)) == 300
+
+
 def test_a_looping_policy_cannot_hang_evaluate_or_learn():
     agent = rl.QLearning(treadmill(), seed=0)
     assert agent.evaluate(2).lengths.tolist() == [10_000] * 2
