@@ -38,6 +38,8 @@ AGENTS = {
     "reinforce": partial(rl.REINFORCE, POLE, hidden=(12,), episodes_per_update=3),
     "reinforce_table": partial(rl.REINFORCE, LAKE, baseline=False),
     "actor_critic": partial(rl.ActorCritic, POLE, hidden=(12,)),
+    "reinforce_minibatch": partial(rl.REINFORCE, PENDULUM, hidden=(12,), batch_size=64, estimator="unbiased"),
+    "actor_critic_table": partial(rl.ActorCritic, "Taxi-v4"),
     "ppo": partial(small_ppo, POLE),
     "ppo_continuous": partial(small_ppo, PENDULUM),
 }

@@ -69,5 +69,19 @@ class Recorder(gymnasium.Env):
         return self.obs, reward, *flags, {}
 
 
+class Aim(gymnasium.Env):
+    """One step, whose best action is 3 plus the observation. The reward is minus the squared miss."""
+
+    observation_space, action_space = gymnasium.spaces.Box(-1, 1, (1,)), gymnasium.spaces.Box(0, 5, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.obs = np.float32([2 * self.np_random.random() - 1])
+        return self.obs, {}
+
+    def step(self, action):
+        return self.obs, -(float(action[0] - 3 - self.obs[0]) ** 2), True, False, {}
+
+
 def columns(log):
     return [np.array(column) for column in zip(*log, strict=True)]

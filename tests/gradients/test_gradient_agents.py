@@ -5,7 +5,7 @@ import copy
 import gymnasium
 import numpy as np
 import pytest
-from gradient_tools import Recorder, columns, log_softmax, masked_mdp
+from gradient_tools import Aim, Recorder, columns, log_softmax, masked_mdp
 from gymnasium.spaces import Box, Discrete
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -119,6 +119,14 @@ def test_continuous_actions_stay_within_their_bounds(agent_class):
         assert all(map(space.contains, actions))
         assert actions[:, 0, 0].min() == space.low[0, 0] and actions[:, 0, 1].max() == space.high[0, 1]
     assert space.contains(agent.act(0))
+
+
+@each_agent
+def test_a_gaussian_policy_finds_its_target_and_stays_there(agent_class):
+    agent, obs = agent_class(Aim, seed=0), np.linspace(-1, 1, 9)[:, None]
+    agent.learn(20_000)
+    assert np.abs(agent.act(obs) - (3 + obs)).mean() < 0.25
+    assert agent.action_std(obs).max() < 0.5
 
 
 @each_agent

@@ -17,7 +17,6 @@ from ...schedules import as_schedule
 from ..acting import Actor
 from ..base import Agent
 from ..choices import greedy
-from ..networks import network_for
 from ..onnx_graph import Graph
 from ..setup import Setup
 from .approximators import Approximator, Linear, evaluate, observe, outputs_of
@@ -29,6 +28,7 @@ from .steps import Steps, note_choice
 DEFAULT_HIDDEN = (64, 64)
 ESTIMATORS = ("practical", "unbiased")
 NEGLIGIBLE_DISCOUNT = 1e-15
+MOST_INPUTS = 2**24  # float32 holds every category's number up to here
 
 
 class GradientRun(Run):
@@ -77,7 +77,9 @@ class Parts:
         if hidden is None:
             table = fits_table and (len(env.obs) == 1 or theta is not None)
             hidden = () if table or features is not None else DEFAULT_HIDDEN
-        self.hidden = tuple(hidden) if isinstance(hidden, Iterable) and not isinstance(hidden, str) else hidden
+        if not isinstance(hidden, Iterable) or isinstance(hidden, str):
+            raise TypeError(f"hidden must be a sequence of layer sizes, such as (64, 64), not {hidden!r}")
+        self.hidden = tuple(hidden)
         if features is not None:
             if self.hidden != () or not fits_table or len(env.control):
                 raise ValueError("features need discrete observations and actions, and no hidden layers")
@@ -92,7 +94,9 @@ class Parts:
         env = self.setup.env
         if not self.is_network:
             return Linear(env.encoding.n_states, n_outputs, None if features is None else features.copy(order="C"))
-        network = network_for(env, self.hidden, n_outputs, self.activation, self.setup.rng)
+        if env.encoding.n_inputs > MOST_INPUTS:
+            raise ValueError(f"{env.encoding.space} needs more than the limit of {MOST_INPUTS:,} inputs")
+        network = MLP((env.encoding.n_inputs, *self.hidden, n_outputs), activation=self.activation, seed=self.setup.rng)
         for weight, bias in network.layers:
             weight *= math.sqrt(3)  # a variance of 1 / inputs, which keeps the size of a signal from layer to layer
             bias[:] = 0

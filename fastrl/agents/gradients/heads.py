@@ -16,7 +16,9 @@ from .elementary import F, exp32, log32
 from .steps import Steps
 
 FORBIDDEN = F(-1e30)  # finite, so that a probability of 0 times its logarithm is 0
-LEAST_LOG_STD, MOST_LOG_STD = F(-10), F(3)
+# The noise in a mean's gradient grows as 1 / standard deviation, and where the best policy is deterministic that keeps
+# shrinking. Without a floor this high, the noise throws a well-trained policy out of bounds, where it learns no more.
+LEAST_LOG_STD, MOST_LOG_STD = F(-3), F(3)
 WIDEST_BOUNDS = 1e9  # wider ones only stand in for infinity
 NOT_FINITE = "the policy's outputs are no longer finite: try a lower learning_rate, or scale the observations down"
 
