@@ -22,6 +22,14 @@ from .guards import GuardedCompiler, place
 from .intrinsics import _view
 
 _NOT_THE_USERS = r"\bnumba[/\\]|\b_jit[/\\]|^<string>|^unknown"
+# Common mistakes, by Numba's words for them.
+_PLAINER = {
+    "Unsupported array index type float": "an index must be an int, and the state holds floats: write int(...)",
+    r"no setitem\(readonly|Cannot modify readonly": (
+        "parameters and outer arrays are read-only; keep what changes in state"
+    ),
+    r"no getitem\(params\(": "a parameter is read as params.name",
+}
 
 
 def plain_function(name: str, function: Any, arguments: tuple[str, ...]) -> Any:
@@ -176,14 +184,15 @@ def _explain(error: Exception, code: CodeType) -> str:
     lines = [line.strip() for line in text.splitlines()]
     lines = [line for line in lines if line and not line.startswith("Failed in nopython")] or [type(error).__name__]
     cause = lines[0]
-    if cause.startswith("No implementation of function"):
-        cause = f"Numba has no {lines[1].removeprefix('>>> ')}"
-        if reason := re.search(r"raised a specific error:\s+\w+: (?!Failed in)(.+)", text):
-            cause += f": {reason[1]}"
-    elif reason := re.match(r"- Resolution failure for literal arguments:\s+(.+)", "\n".join(lines)):
-        cause = reason[1]
-    if cause.startswith(("Numba has no setitem(readonly", "Cannot modify readonly")):
-        cause = "parameters and outer arrays are read-only; keep what changes in state"
+    # A function that has no version for its arguments, or a method that has none.
+    if cause.startswith(("No implementation of function", "- Resolution failure")):
+        call = re.search(r">>> (.+)", text)
+        reasons = re.findall(r"raised a specific error:\s+\w+: (?!Failed in)(.+)", text)
+        if cause.startswith("No implementation") and call:
+            cause = ": ".join([f"Numba has no {call[1]}", *reasons[:1]])
+        else:
+            cause = reasons[0] if reasons else "a method does not take these arguments"
+    cause = next((advice for sign, advice in _PLAINER.items() if re.search(sign, cause)), cause)
     # The innermost place comes first. It may be inside Numba's own version of a function.
     places = [(file, int(line)) for file, line in re.findall(r'File "(.+?)", line (\d+)', text)]
     places = [(file, line) for file, line in places if not re.search(_NOT_THE_USERS, file)]

@@ -220,7 +220,7 @@ class CompiledFunction(Policy):
     def __init__(self, function: Any, env: Env, seed: int) -> None:
         space, actions = env.encoding.space, env.action_space
         obs_shape = None if isinstance(space, spaces.Discrete) else space.shape or (len(env.obs),)
-        form = (len(env.obs), obs_shape, len(env.control), int(getattr(actions, "start", 0)))
+        form = (len(env.obs), obs_shape, len(env.control), int(getattr(actions, "start", 0)), env.encoding.all_real)
         known = _COMPILED.setdefault(function, {})
         choose = known.get(form) or known.setdefault(form, _compile_policy(function, *form))
         super().__init__(choose=choose, obs=np.zeros(len(env.obs)), rng=np.random.default_rng(seed))
@@ -229,7 +229,9 @@ class CompiledFunction(Policy):
 _COMPILED: weakref.WeakKeyDictionary[Any, dict[Any, EntryPoint]] = weakref.WeakKeyDictionary()
 
 
-def _compile_policy(original: Any, size: int, obs_shape: Any, n_controls: int, first_action: int) -> EntryPoint:
+def _compile_policy(
+    original: Any, size: int, obs_shape: Any, n_controls: int, first_action: int, all_real: bool
+) -> EntryPoint:
     refuse_global_generators(original.py_func)
     function, wants_rng = jit(original, check_bounds=True), _wants_rng(original.py_func)
     is_number, shape, continuous = obs_shape is None, obs_shape or (1,), n_controls > 0
@@ -242,7 +244,7 @@ def _compile_policy(original: Any, size: int, obs_shape: Any, n_controls: int, f
 
     def choose(policy: CompiledFunction, senses: Senses, rng: Random) -> int:
         for i in range(size):
-            policy.obs[i] = senses.obs[i] + senses.encoding.firsts[i]
+            policy.obs[i] = senses.obs[i] if all_real else senses.obs[i] + senses.encoding.firsts[i]
         obs = int(policy.obs[0]) if is_number else shaped(policy.obs, 0, shape)
         action = function(obs, checked(policy.rng)) if wants_rng else function(obs)
         if not continuous:

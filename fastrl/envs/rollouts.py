@@ -12,7 +12,7 @@ from .._jit.specialise import specialised
 from .controls import Bounds, clip
 from .episodes import Episodes
 from .interface import NO_LIMIT, Policy
-from .policies import PythonFunction, any_action, as_policy
+from .policies import CompiledFunction, PythonFunction, any_action, as_policy
 from .registry import open_env, resolve
 from .run import Run, proceed, step
 from .sights import Sights, put, room
@@ -151,7 +151,9 @@ class Recorder(Run):
             truncated=room(length, bool),
         )
         if isinstance(env, SimulatedEnv) and not env.runs_python:
-            self.loop = specialised(_record, self, CONSTANTS)
+            # Beside the steps of the package's own simulators a call costs little, and their loops come from disk.
+            inlines_policy = isinstance(self.policy, CompiledFunction) and env.simulator.recipe is None
+            self.loop = specialised(_record, self, (*CONSTANTS, "policy.choose") if inlines_policy else CONSTANTS)
 
     def piece(self) -> list[Any]:
         action = self.control.reshape(-1, len(self.env.control)) if len(self.env.control) else self.action

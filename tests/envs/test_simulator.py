@@ -90,6 +90,15 @@ def test_plain_python_takes_the_same_draws(env):
     assert_array_equal(steps.mask[:, 2], steps.obs < 5)
 
 
+def test_a_compiled_policy_sees_the_spaces_own_values(env):
+    def restock(obs):
+        return 1 if obs < 2 else -1
+
+    fast, plain = (rl.rollout(env, policy, steps=300, seed=0) for policy in (njit(restock), restock))
+    assert_equal(columns(fast), columns(plain))
+    assert set(fast.action) == {-1, 1}
+
+
 def test_plain_python_shows_the_users_line():
     with pytest.raises(IndexError) as caught:
         rl.rollout(shop(compiled=False).with_params(fault=BAD_INDEX), steps=100, seed=0)
@@ -216,6 +225,9 @@ def draws_globally(state, action, params, rng):
         (misspells, ["'psuh'", "push", "return params.psuh"]),
         (writes_params, ["read-only", "params.table[0] = 1"]),
         (rebinds, ["state[:] = ...", "state = state + 1"]),
+        (lambda state, action, params, rng: (params.table[state[0]], False), ["must be an int"]),
+        (lambda state, action, params, rng: (params["push"], False), ["params.name"]),
+        (lambda state, action, params, rng: (rng.choice(3, 2)[0], False), ["draws one item", "rng.choice(3, 2)"]),
         (draws_globally, ["global generator", "np.random.rand()"]),
         (lambda state, action, params, rng: 1.0, ["must return (reward, terminated)"]),
         (lambda state, action, params, rng: (False, 1.0), ["must return (reward, terminated)"]),
