@@ -1,5 +1,6 @@
 """The `race` fixture, which times fastrl beside its baselines, and the table of ratios that ends a run."""
 
+import os
 import statistics
 import time
 
@@ -37,6 +38,19 @@ def race(benchmark, request):
         ROWS.append((request.node.name.removeprefix("test_"), row))
 
     return run
+
+
+@pytest.fixture
+def jax_on_one_core():
+    """JAX sizes its thread pool when its backend starts, and is far slower if it has more threads than cores."""
+    from jax.extend.backend import clear_backends
+
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    clear_backends()
+    yield
+    os.sched_setaffinity(0, cores)
+    clear_backends()
 
 
 def duration(seconds):

@@ -1,23 +1,12 @@
 """Networks against JAX scans and rejax, tables against plain Numba loops, the exact gradient against two solves."""
 
-import importlib
-import os
-
 import numpy as np
 import pytest
+from baselines import jax_gradients
 from baselines import numba_gradients as plain
 from test_tabular import random_model
 
 import fastrl as rl
-
-
-@pytest.fixture(scope="module")
-def jax_gradients():
-    """The baselines on one core. JAX's threads inherit the affinity of the thread that starts them."""
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(cores)})
-    yield importlib.import_module("baselines.jax_gradients")
-    os.sched_setaffinity(0, cores)
 
 
 def training(agent_class, env, steps, **options):
@@ -26,7 +15,7 @@ def training(agent_class, env, steps, **options):
 
 # The scan updates every 4,000 steps, which is 8 episodes once the pole stays up.
 @pytest.mark.parametrize(("hidden", "episodes_per_update"), [((64, 64), 8), ((64, 64), 1), ((40, 24), 8)], ids=str)
-def test_reinforce(race, jax_gradients, hidden, episodes_per_update):
+def test_reinforce(race, jax_on_one_core, hidden, episodes_per_update):
     steps = 200_000
     options = {"hidden": hidden, "baseline": False, "episodes_per_update": episodes_per_update, "learning_rate": 5e-4}
     ours = training(rl.REINFORCE, "CartPole-v1", steps, **options)
@@ -43,7 +32,7 @@ PPO_CASES = {
 
 
 @pytest.mark.parametrize("case", PPO_CASES)
-def test_ppo(race, jax_gradients, case):
+def test_ppo(race, jax_on_one_core, case):
     steps, (env, changes, target) = 16 * 2048, PPO_CASES[case]
     options = PPO | changes | {"ent_coef": 0.01, "learning_rate": 3e-4}
     ours = training(rl.PPO, env, steps, **options)
@@ -51,7 +40,7 @@ def test_ppo(race, jax_gradients, case):
 
 
 @pytest.mark.parametrize("lam", [0, 0.8])
-def test_actor_critic(race, jax_gradients, lam):
+def test_actor_critic(race, jax_on_one_core, lam):
     steps = 10_000
     ours = training(rl.ActorCritic, "CartPole-v1", steps, lam=lam)
     race(ours, {"JAX scan": jax_gradients.actor_critic((64, 64), steps, lam)}, target=2, per=steps, rounds=5)
