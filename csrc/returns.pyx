@@ -5,7 +5,7 @@ All but n-step returns are one recurrence, run backwards in time: y[t] = term[t]
 """
 
 from cython cimport floating
-from libc.math cimport isfinite
+from libc.math cimport isfinite, isnan
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
@@ -27,6 +27,7 @@ cdef struct Steps:
     bint only_last  # next_values is just the value after the last step
     double gamma, lam
     int64_t n_step  # 0 for the recurrence
+    bint gave_nan
 
 cdef struct Tile:
     const void* rewards  # these three have the dtype of out
@@ -104,6 +105,18 @@ cdef inline void fill_terms(
         terms(read_tile(steps, start + inner, count, True, spare), 0, count, term + inner, decay + inner, spare)
 
 
+cdef inline void look_for_nan(Steps* steps, const floating* results, int64_t count) noexcept nogil:
+    """Called on each tile while it is still in the cache."""
+    cdef int32_t narrow = 0  # as wide as the numbers, so that the loop vectorises without shuffles
+    cdef int64_t i, wide = 0
+    for i in range(count):
+        if floating is float:
+            narrow |= -<int32_t>(results[i] != results[i])
+        else:
+            wide |= -<int64_t>(results[i] != results[i])
+    steps.gave_nan |= (narrow | wide) != 0
+
+
 # ---- The whole recurrence
 
 cdef inline void scan_rows(
@@ -147,7 +160,7 @@ cdef inline bint scan_columns(
     return True
 
 
-cdef inline void recur(const Steps* steps, floating* out) noexcept nogil:
+cdef inline void recur(Steps* steps, floating* out) noexcept nogil:
     cdef double[TILE] term, decay
     cdef double[2 * TILE] y
     cdef floating[4 * TILE] spare
@@ -176,10 +189,11 @@ cdef inline void recur(const Steps* steps, floating* out) noexcept nogil:
             if not done:
                 scan_rows(term, decay, y, rows, width)
             convert(&y[0], out + start, rows * width)
+            look_for_nan(steps, &y[0], rows * width)
         column += width
 
 
-cdef inline void recur_wide(const Steps* steps, floating* out) noexcept nogil:
+cdef inline void recur_wide(Steps* steps, floating* out) noexcept nogil:
     """With BLOCK columns or more, any BLOCK neighbours are independent. Sweep back through memory in one pass."""
     cdef floating[4 * TILE] spare
     cdef Tile tile
@@ -196,6 +210,7 @@ cdef inline void recur_wide(const Steps* steps, floating* out) noexcept nogil:
             fetch_block(tile, i - DISTANCE // <int64_t>sizeof(floating), out)
             step_block(tile, i, BLOCK, later + i, out + end + i)
         step_block(tile, 0, i, later, out + end)
+        look_for_nan(steps, out + end, count)
 
 
 cdef inline void fetch_block(Tile tile, int64_t first, floating* kind) noexcept nogil:
@@ -222,7 +237,7 @@ cdef inline void step_block(
 
 # ---- n-step returns: n steps of the recurrence, begun from a next value
 
-cdef inline void sum_short_windows(const Steps* steps, floating* out) noexcept nogil:
+cdef inline void sum_short_windows(Steps* steps, floating* out) noexcept nogil:
     cdef double[TILE] term, decay, y
     cdef floating[4 * TILE] spare
     cdef int64_t k, i, later, count = 0, size = steps.rewards.size, start = 0
@@ -238,6 +253,7 @@ cdef inline void sum_short_windows(const Steps* steps, floating* out) noexcept n
                 for i in range(count):
                     y[i] = term[i] + times(decay[i], y[i])
         convert(&y[0], out + start, count)
+        look_for_nan(steps, &y[0], count)
         start += count
 
 
@@ -293,7 +309,7 @@ cdef inline void clear(double* total, double* weight, int64_t width) noexcept no
         total[j], weight[j] = 0, 1
 
 
-cdef inline void fill(const Steps* steps, floating* out) noexcept nogil:
+cdef inline void fill(Steps* steps, floating* out) noexcept nogil:
     cdef double[TILE] totals, weights
     cdef double total, weight
     cdef int64_t strip, width
@@ -312,9 +328,11 @@ cdef inline void fill(const Steps* steps, floating* out) noexcept nogil:
         for strip in range((steps.width + TILE - 1) // TILE):
             width = min(steps.width - strip * TILE, <int64_t>TILE)
             sum_long_windows(steps, out, strip * TILE, width, totals, weights)
+    if FEW_STEPS < steps.n_step < steps.length:
+        look_for_nan(steps, out, steps.out.size)
 
 
-cdef dispatched compute(const Steps* steps) noexcept nogil:
+cdef dispatched compute(Steps* steps) noexcept nogil:
     if steps.out.dtype == FLOAT32:
         fill(steps, <float*>steps.out.data)
     else:
@@ -333,8 +351,14 @@ cdef int check_shape(const char* name, View view, View rewards) except -1 nogil:
     return bad_value("{0} must have the shape of rewards", name)
 
 
-cdef int run(Steps steps) except -1 nogil:
-    cdef View rewards = steps.rewards, out = steps.out
+cdef int run(
+    View rewards, View values, View next_values, View terminated, View truncated, View out,
+    bint only_last, double gamma, double lam, int64_t n_step,
+) except -1 nogil:
+    cdef Steps steps
+    steps.rewards, steps.values, steps.next_values, steps.out = rewards, values, next_values, out
+    steps.terminated, steps.truncated, steps.only_last = terminated, truncated, only_last
+    steps.gamma, steps.lam, steps.n_step, steps.gave_nan = gamma, lam, n_step, False
     cdef int64_t i
     if not 1 <= rewards.ndim <= 2:
         return bad_value("rewards must have shape (T,) or (T, N), not {1} axes", "", rewards.ndim)
@@ -374,9 +398,31 @@ cdef int run(Steps steps) except -1 nogil:
         if steps.out.data == NULL:
             return out_of_memory()
     compute(&steps)
-    if steps.out.data != out.data:
+    if steps.out.data == out.data:
+        return refuse_nan(&steps) if steps.gave_nan else 0
+    try:
+        if steps.gave_nan:
+            refuse_nan(&steps)
         memcpy(out.data, steps.out.data, out.size * itemsize(out.dtype))
+    finally:
         free(steps.out.data)
+    return 0
+
+
+cdef int refuse_nan(const Steps* steps) except -1 nogil:
+    """Name the latest NaN that was used. There is none if the result's came from infinities of both signs."""
+    cdef const char* message = "{0} holds NaN at step {1}"
+    cdef int64_t i, skipped = steps.out.size - steps.next_values.size  # the elements that have no next value
+    cdef bint used
+    for i in range(steps.out.size - 1, -1, -1):
+        used = (steps.n_step or isnan(number_at(steps.out, i))) and i >= skipped
+        if used and not (steps.terminated.size and number_at(steps.terminated, i)):
+            if isnan(number_at(steps.next_values, i - skipped)):
+                return bad_value(message, "next_values", i // steps.width)
+        if steps.values.size and isnan(number_at(steps.values, i)):
+            return bad_value(message, "values", i // steps.width)
+        if isnan(number_at(steps.rewards, i)):
+            return bad_value(message, "rewards", i // steps.width)
     return 0
 
 
@@ -393,7 +439,7 @@ cdef int discounted_returns(
     View rewards, double gamma, View terminated, View truncated, View next_values, View out
 ) except -1 nogil:
     cdef bint only_last = next_values.dtype != ABSENT
-    return run(Steps(rewards, absent(), next_values, terminated, truncated, out, 0, 0, only_last, gamma, 1, 0))
+    return run(rewards, absent(), next_values, terminated, truncated, out, only_last, gamma, 1, 0)
 
 
 cdef int gae(
@@ -401,7 +447,7 @@ cdef int gae(
 ) except -1 nogil:
     if values.dtype == ABSENT or next_values.dtype == ABSENT:
         return bad_dtype("values and next_values", "arrays", ABSENT)
-    return run(Steps(rewards, values, next_values, terminated, truncated, out, 0, 0, True, gamma, lam, 0))
+    return run(rewards, values, next_values, terminated, truncated, out, True, gamma, lam, 0)
 
 
 cdef int lambda_returns(
@@ -409,7 +455,7 @@ cdef int lambda_returns(
 ) except -1 nogil:
     if next_values.dtype == ABSENT:
         return bad_dtype("next_values", "an array", ABSENT)
-    return run(Steps(rewards, absent(), next_values, terminated, truncated, out, 0, 0, False, gamma, lam, 0))
+    return run(rewards, absent(), next_values, terminated, truncated, out, False, gamma, lam, 0)
 
 
 cdef int n_step_returns(
@@ -419,4 +465,4 @@ cdef int n_step_returns(
         return bad_dtype("next_values", "an array", ABSENT)
     if n_step < 1:
         return bad_value("{0} must be at least 1, not {1}", "n_step", n_step)
-    return run(Steps(rewards, absent(), next_values, terminated, truncated, out, 0, 0, False, gamma, 1, n_step))
+    return run(rewards, absent(), next_values, terminated, truncated, out, False, gamma, 1, n_step)

@@ -199,9 +199,10 @@ cdef int update(
         check_output("out", errors, table.dtype, count)
 
     cdef int64_t size = itemsize(table.dtype)
-    cdef Job job = Job(
-        rule, table, errors, steps, table.length, n_actions, n_actions * size, size, gamma, learning_rate, False, False
-    )
+    cdef Job job  # set field by field: for a constructor that takes a View, Cython emits an unused function
+    job.rule, job.table, job.errors, job.steps = rule, table, errors, steps
+    job.n_states, job.n_actions, job.state_stride, job.action_stride = table.length, n_actions, n_actions * size, size
+    job.gamma, job.learning_rate, job.dry_run, job.refused = gamma, learning_rate, False, False
     if strides:
         job.state_stride, job.action_stride = strides[0], size if rule == TD else strides[1]
 
@@ -225,27 +226,34 @@ cdef int update(
     return explain(&job) if job.refused else 0
 
 
+cdef inline int update_packed(
+    int rule, View table, View obs, View action, View reward, View next_obs, View next_action, View terminated,
+    double gamma, double learning_rate, View errors,
+) except -1 nogil:
+    cdef View[6] steps
+    steps[OBS], steps[ACTION], steps[REWARD] = obs, action, reward
+    steps[NEXT_OBS], steps[NEXT_ACTION], steps[TERMINATED] = next_obs, next_action, terminated
+    return update(rule, table, NULL, steps, gamma, learning_rate, errors)
+
+
 cdef int td_update(
     View values, View obs, View reward, View next_obs, View terminated, double gamma, double learning_rate, View errors
 ) except -1 nogil:
-    cdef View* steps = [obs, absent(), reward, next_obs, absent(), terminated]
-    return update(TD, values, NULL, steps, gamma, learning_rate, errors)
+    return update_packed(TD, values, obs, absent(), reward, next_obs, absent(), terminated, gamma, learning_rate, errors)
 
 
 cdef int q_learning_update(
     View q, View obs, View action, View reward, View next_obs, View terminated,
     double gamma, double learning_rate, View errors,
 ) except -1 nogil:
-    cdef View* steps = [obs, action, reward, next_obs, absent(), terminated]
-    return update(Q_LEARNING, q, NULL, steps, gamma, learning_rate, errors)
+    return update_packed(Q_LEARNING, q, obs, action, reward, next_obs, absent(), terminated, gamma, learning_rate, errors)
 
 
 cdef int sarsa_update(
     View q, View obs, View action, View reward, View next_obs, View next_action, View terminated,
     double gamma, double learning_rate, View errors,
 ) except -1 nogil:
-    cdef View* steps = [obs, action, reward, next_obs, next_action, terminated]
-    return update(SARSA, q, NULL, steps, gamma, learning_rate, errors)
+    return update_packed(SARSA, q, obs, action, reward, next_obs, next_action, terminated, gamma, learning_rate, errors)
 
 
 cdef int bellman_backup(int64_t handle, View values, double gamma, View new_values, View policy) except -1 nogil:

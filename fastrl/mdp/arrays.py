@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .. import _checks
 from .labels import Labels
-from .storage import Floats, Ints, Table, bool_array, owners, real_array, starts
+from .storage import Floats, Ints, Table, any_array, bool_array, owners, real_array, starts
 
 
 def read_arrays(P: Any, R: Any, action_first: bool, mask: Any) -> Table:
@@ -115,7 +115,7 @@ class BadIndex(IndexError, ValueError):
 
 
 def index_array(name: str, value: Any, length: int) -> Ints:
-    array = np.asarray(value)
+    array = any_array(name, value)
     if array.shape != (length,):
         raise ValueError(f"{name} must have shape ({length},), not {array.shape}")
     if array.dtype.kind not in "iu":

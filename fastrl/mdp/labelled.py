@@ -11,7 +11,7 @@ from .._core.explore import Explorer
 from .arrays import sort_pairs
 from .labels import MAX_ACTIONS, MAX_STATES, Labels, as_list, is_by_label, sorted_labels
 from .progress import Progress
-from .storage import Bools, Ints, Table, bool_array, read_terminal, real_array, starts, terminal_labels
+from .storage import Bools, Ints, Table, bool_array, one_label, read_terminal, real_array, starts, terminal_labels
 
 
 def read_transitions(
@@ -86,8 +86,12 @@ def distinct(kind: str, labels: Any) -> Labels:
     """Labels in the order given. A set has none, so it is sorted."""
     if isinstance(labels, set | frozenset):
         labels = sorted_labels(list(labels))[0]
-    result = Labels(kind, labels)
-    if not isinstance(labels, range) and len(result.positions) < len(result):
+    try:
+        result = Labels(kind, labels)
+        repeats = not isinstance(labels, range) and len(result.positions) < len(result)
+    except TypeError as error:
+        raise TypeError(f"{kind}s must be a sequence of hashable labels: {error}") from None
+    if repeats:
         twice = next(label for i, label in enumerate(result.labels) if result.positions[label] != i)
         raise ValueError(f"{kind} {twice!r} is listed twice")
     return result
@@ -117,7 +121,7 @@ def read_function(
     elif start is None and not is_by_label(start_probs):
         raise ValueError("give states, or where to look for them from: start, or start_probs as a dict")
     else:
-        first_states, is_terminal = list(dict(start_probs)) if start is None else [start], terminal
+        first_states, is_terminal = list(dict(start_probs)) if start is None else [one_label("start", start)], terminal
         if terminal is not None and not callable(terminal):
             lone = [terminal] if isinstance(terminal, tuple) else []
             is_terminal = set(terminal_labels(terminal) + lone).__contains__

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .._core.model import Model
 from .arrays import BadIndex, index_array
 from .labels import UnknownLabel, is_by_label
-from .storage import SUM_TOLERANCE, Bools, Floats, Ints, Storage, owners, real_array, starts
+from .storage import SUM_TOLERANCE, Bools, Floats, Ints, Storage, any_array, owners, real_array, starts
 
 
 def to_matrix(model: Model, pairs: Ints) -> Any:
@@ -43,7 +43,7 @@ def mixed(model: Model, weights: Floats, terminal: Bools) -> Model:
 
 
 def policy_array(storage: Storage, policy: Any) -> NDArray[Any]:
-    return policy_in_labels(storage, policy) if callable(policy) or is_by_label(policy) else np.asarray(policy)
+    return policy_in_labels(storage, policy) if callable(policy) or is_by_label(policy) else any_array("policy", policy)
 
 
 def policy_rows(storage: Storage, policy: Any) -> tuple[Model, Ints]:

@@ -106,12 +106,16 @@ def owners(group_start: NDArray[np.integer]) -> Ints:
     return np.arange(len(group_start) - 1).repeat(np.diff(group_start))
 
 
-def real_array(name: str, value: Any) -> Floats:
-    """`value` as contiguous float64. It may be the caller's own array."""
+def any_array(name: str, value: Any) -> NDArray[Any]:
     try:
-        array = np.asarray(value)
+        return np.asarray(value)
     except ValueError:
         raise ValueError(f"{name} must be a rectangular array, but its rows differ in length") from None
+
+
+def real_array(name: str, value: Any) -> Floats:
+    """`value` as contiguous float64. It may be the caller's own array."""
+    array = any_array(name, value)
     if array.dtype.kind not in "biufO" or value is None:
         raise TypeError(f"{name} must hold real numbers, not {'None' if value is None else array.dtype}")
     try:
@@ -121,7 +125,7 @@ def real_array(name: str, value: Any) -> Floats:
 
 
 def bool_array(name: str, value: Any) -> Bools:
-    array = np.asarray(value, order="C")
+    array = np.asarray(any_array(name, value), order="C")
     if array.dtype != np.bool_ and not np.isin(real_array(name, array), (0, 1)).all():
         raise ValueError(f"{name} must hold only True and False")
     return array.astype(np.bool_, copy=False)
@@ -228,11 +232,19 @@ def are_flags(items: list[Any]) -> bool:
     return bool(items) and all(isinstance(item, bool | np.bool_) for item in items)
 
 
+def one_label(name: str, label: Any) -> Any:
+    try:
+        hash(label)
+    except TypeError:
+        raise TypeError(f"{name} must be one hashable label, such as a number or a tuple, not {label!r}") from None
+    return label
+
+
 def read_start(states: Labels, start: Any, start_probs: Any) -> Floats | None:
     if start is not None:
         if start_probs is not None:
             raise ValueError("give start or start_probs, not both")
-        start_probs = {start: 1.0}
+        start_probs = {one_label("start", start): 1.0}
     if start_probs is None:
         return None
     if is_by_label(start_probs):

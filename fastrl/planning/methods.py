@@ -65,7 +65,7 @@ def policy_iteration(run: Run) -> Iterator[int]:
 
 
 def mostly_level(values: Floats) -> bool:
-    return 2 * np.count_nonzero(values == np.median(values)) > len(values)
+    return 2 * int(np.count_nonzero(values == np.median(values))) > len(values)
 
 
 def adaptive(run: Run) -> Iterator[int]:
@@ -107,7 +107,7 @@ def heads_for_goal(run: Run) -> bool:
     sweeper = run.sweeper
     if run.model.n_states < FEW_STATES or not run.sinks.any():
         return False
-    best = np.where(sweeper.pairs >= 0, sweeper.values, -np.inf).argmax(keepdims=True)
+    best = np.where(sweeper.pairs >= 0, sweeper.values, -np.inf).argmax(0, keepdims=True)
     if run.gamma < 1 and not run.sinks[np.append(run.model.rows(sweeper.pairs[best])[1], best)].any():
         return False
     run.find_order()
@@ -131,7 +131,8 @@ def follow_policy(run: Run) -> bool:
             return True
         rate = math.log(before / span) / sweeps if 0 < span < before else 1e-9
         mixes_fast = math.log(span / final) < 400 * rate
-        if share < 0.001 and math.log(span / goal) > 20 * rate:
+        long_tail = 100 if model.n_states > MANY_STATES else 20  # sweeps; to skip them takes memory
+        if share < 0.001 and math.log(span / goal) > long_tail * rate:
             change = sweeper.values - sweeper.previous
             span *= extrapolate(sweeper.values, change if model.leaks else change - change.mean())
         if budget <= 0 and not (mixes_fast and share < 0.001):

@@ -27,6 +27,8 @@ def _require(condition: Any, fault: str) -> None:
 
 def checked(state: Mapping[str, Any], layout: Layout, settings: Settings) -> dict[str, Any]:
     """The arguments of Storage._write_state, or a ValueError."""
+    if not isinstance(state, Mapping):
+        raise TypeError(f"state must be what a buffer's state() gave, not {type(state).__name__}")
     _require(set(state) == set(KEYS), f"it must have exactly the entries {', '.join(KEYS)}")
     _require(np.array_equal(state["signature"], signature(layout, settings)), "it has other settings or spaces")
 

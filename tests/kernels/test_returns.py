@@ -113,15 +113,37 @@ def test_the_last_value_is_enough_without_truncation(shape):
         assert_array_equal(function(next_values[-1]), function(next_values))
 
 
-@pytest.mark.parametrize("poison", [np.inf, np.nan])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_nan_is_named_unless_it_is_not_used(shape, dtype):
+    rewards, values, next_values, flags = rollout(shape, dtype, ends=0)
+    step = len(rewards) // 2
+    flags["truncated"][step] = True
+    calls = [
+        lambda: rl.gae(rewards, values, next_values, 0.9, 0.8, **flags),
+        lambda: rl.discounted_returns(rewards, 0.9, next_values=next_values, **flags),
+        lambda: rl.lambda_returns(rewards, next_values, 0.9, 0.8, **flags),
+        lambda: rl.n_step_returns(rewards, next_values, 0.9, 3, **flags),
+        lambda: rl.n_step_returns(rewards, next_values, 0.9, 20, **flags),
+    ]
+    for name, array in {"rewards": rewards, "values": values, "next_values": next_values}.items():
+        array.reshape(len(array), -1)[step, -1] = np.nan
+        for call in calls[: 1 if name == "values" else None]:
+            with pytest.raises(ValueError, match=f"^{name} holds NaN at step {step}$"):
+                call()
+        array[step] = 0
+    next_values[step], flags["terminated"][step] = np.nan, True
+    assert all(np.isfinite(call()).all() for call in calls)
+
+
 @pytest.mark.parametrize("flag", ["terminated", "truncated"])
 @pytest.mark.parametrize("shape", SHAPES[1:])
-def test_nothing_crosses_an_episodes_end(shape, flag, poison):
+def test_nothing_crosses_an_episodes_end(shape, flag):
     rewards, values, next_values, flags = rollout(shape, ends=0)
     cut = (len(rewards) + 1) // 2
     flags[flag][cut - 1] = True
     clean = all_returns(rewards, values, next_values, **flags)
-    rewards[cut:] = values[cut:] = next_values[cut - (flag == "terminated") :] = poison
+    rewards[cut:] = values[cut:] = next_values[cut - (flag == "terminated") :] = np.inf
     for result, expected in zip(all_returns(rewards, values, next_values, **flags), clean, strict=True):
         assert_allclose(result[:cut], expected[:cut], atol=1e-12)
 

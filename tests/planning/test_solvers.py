@@ -216,6 +216,11 @@ def test_stationary_distribution_whose_first_state_is_all_but_never_seen():
         (lambda m: rl.evaluate_policy(m, [0, 0.5, 0], 0.9), ValueError, "whole numbers"),
         (lambda m: rl.evaluate_policy(m, np.full((3, 2), 0.4), 0.9), ValueError, "state 0 sum to 0.8"),
         (lambda m: rl.evaluate_policy(m, [[2, -1]] * 3, 0.9), ValueError, "probability -1"),
+        (lambda m: rl.evaluate_policy(m, [[1, 0], [1]], 0.9), ValueError, "policy must be a rectangular"),
+        (lambda m: MDP.from_arrays([[[1]]], [0], mask=[[1, 0], [1]]), ValueError, "mask must be a rectangular"),
+        (lambda m: MDP.from_arrays([[[1]]], [0], start=[]), TypeError, "start must be one"),
+        (lambda m: MDP.from_transitions([0], [0], [0], [1], [0], states=3.0), TypeError, "states must be"),
+        (lambda m: MDP.from_transitions([0], [0], [0], [1], [0], actions=[[0]]), TypeError, "actions must be"),
         (lambda m: rl.backward_induction(m, 10**12), ValueError, "horizon"),
     ],
 )
