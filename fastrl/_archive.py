@@ -28,6 +28,8 @@ def reading(path: PathLike) -> Iterator[tuple[dict[str, Any], Arrays]]:
     with open(os.fspath(path), "rb") as file:
         try:
             yield _read(file)
+        except ImportError:  # no fault of the file's
+            raise
         except Exception as error:
             cause = error if type(error) is ValueError else f"it is damaged ({type(error).__name__}: {error})"
             raise ValueError(f"cannot load '{os.fspath(path)}': {cause}") from error

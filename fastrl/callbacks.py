@@ -5,6 +5,7 @@ from typing import Any
 
 from . import _checks
 from ._files import PathLike
+from .saving import load
 
 __all__ = ["Checkpoint", "Evaluate", "StopAtReturn"]
 
@@ -25,7 +26,8 @@ class Evaluate:
     """Scores the agent on `episodes` episodes, into the lists `steps` and `returns` (the mean of each evaluation).
 
     It stops at a score of `stop_at`, or after `patience` evaluations without a new best, and saves each new best agent
-    to `best_path`. `env`, `seed` and `max_steps` go to `agent.evaluate`.
+    to `best_path`. An agent that is being resumed must first beat the one that is already there.
+    `env`, `seed` and `max_steps` go to `agent.evaluate`.
     """
 
     def __init__(
@@ -49,8 +51,14 @@ class Evaluate:
         self.returns: list[float] = []
         self.best_return, self._since_best = -float("inf"), 0
 
+    def _score(self, agent: Any) -> float:
+        return float(agent.evaluate(self._episodes, **self._options).returns.mean())
+
     def __call__(self, agent: Any) -> bool:
-        score = float(agent.evaluate(self._episodes, **self._options).returns.mean())
+        resumed = not self.steps and agent.steps > self.every
+        if resumed and self._best_path is not None and os.path.exists(self._best_path):
+            self.best_return = self._score(load(self._best_path, agent._source.recipe, agent_class=type(agent)))
+        score = self._score(agent)
         self.steps.append(agent.steps)
         self.returns.append(score)
         self._since_best += 1

@@ -1,5 +1,6 @@
 """Pictures of arrays. Each function takes and returns a Matplotlib `Axes`, and makes a new one if it is given none."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -78,7 +79,10 @@ def grid(
         shape = values.shape
     values = values.ravel()
     if shape is not None:
-        cells = np.stack(np.unravel_index(np.arange(len(values)), shape), axis=1)
+        cells = np.stack(
+            np.unravel_index(np.arange(_checks.count("the grid's cells", math.prod(shape), 1, MOST_CELLS)), shape),
+            axis=1,
+        )
     elif mdp is not None and all(isinstance(state, tuple) and len(state) == 2 for state in mdp.states):
         cells = np.array(list(mdp.states), np.int64)
     else:
@@ -113,7 +117,9 @@ def grid(
 
 def _arrows(policy: Any, n_states: int, mdp: Any, moves: Sequence[str] | None) -> tuple[Any, Any]:
     """The state and the (row, column) reach of each arrow. The likeliest action's has length 1."""
-    moves = list(moves if moves is not None else DIRECTIONS if mdp is None else mdp.actions)
+    if moves is None and mdp is None:
+        raise ValueError('give the direction of each action, as in moves=["left", "down", "right", "up"]')
+    moves = list(mdp.actions if moves is None else moves)
     directions = np.array([DIRECTIONS[_checks.choice("each of moves", move, DIRECTIONS)] for move in moves])
     if policy.size == n_states and np.isin(policy, np.arange(-1, len(moves))).all():
         policy = policy.reshape(-1, 1) == np.arange(len(moves))

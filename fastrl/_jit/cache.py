@@ -13,6 +13,7 @@ from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -49,6 +50,11 @@ class _PackageCache(FunctionCache):
         super().__init__(function)
         name = f"{function.__module__}.{function.__qualname__}.{self._impl.filename_base.rpartition('.')[2]}"
         self._cache_file = _Files(self._cache_path, name, source_fingerprint().encode())
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba's own method first imports all that it needs to compile, SciPy included: a quarter of a warm start.
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, data: Any) -> None:
         with contextlib.suppress(OSError):  # a full disk costs only the next start-up

@@ -3,6 +3,7 @@
 Against a named tuple or a `structref` this compiles faster, costs nothing to pass and counts no references.
 """
 
+import functools
 import hashlib
 import inspect
 import math
@@ -78,6 +79,8 @@ class Struct(slots.Block):
                 cls._n_words += field.n_words
                 cls._slots[name] = field.make_slot()
                 setattr(cls, name, cls._slots[name])
+        if not is_ours(cls):
+            cls.__init__ = _then_require_fields(cls, cls.__init__)  # type: ignore[method-assign]
 
     @classmethod
     def listed(cls, name: str) -> set[str]:
@@ -100,6 +103,23 @@ class Struct(slots.Block):
                 self.rebind(**{name: aligned_copy(value) if isinstance(value, np.ndarray) else value})
             else:
                 vars(self)[name] = value
+
+
+def is_ours(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] == __name__.partition(".")[0]
+
+
+def _then_require_fields(cls: type[Struct], construct: Any) -> Any:
+    """A user's constructor must leave no null address behind, since compiled code would follow it."""
+
+    @functools.wraps(construct)
+    def checked(struct: Struct, *positional: Any, **arguments: Any) -> None:
+        construct(struct, *positional, **arguments)
+        addresses = [name for name, field in cls._fields.items() if not isinstance(field, _Number | _Array)]
+        if type(struct) is cls and (missing := [name for name in addresses if getattr(struct, name) is None]):
+            raise TypeError(f"{cls.__name__} needs a value for {', '.join(missing)}")
+
+    return checked
 
 
 def _blank(cls: type[Struct]) -> Struct:

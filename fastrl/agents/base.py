@@ -15,11 +15,12 @@ from .._files import PathLike, replacing
 from .._jit import Random, draw_seeds
 from ..envs.episodes import Episodes
 from ..envs.interface import NO_LIMIT, Policy, check_same_spaces
+from ..envs.python import PythonEnv
 from ..envs.registry import Source
 from ..envs.run import Play, Run
 from .acting import Actor
 from .onnx_graph import Graph
-from .progress import Progress
+from .progress import Progress, play_episodes
 from .setup import Setup
 
 Callback = Callable[[Any], Any]
@@ -55,7 +56,8 @@ class Agent:
     def __init__(self, setup: Setup, run: Run) -> None:
         self._run: Any = run
         self._source, self._draws = setup.source, setup.draws
-        self._learning = threading.RLock()  # a callback may save the agent, but another thread may not
+        self._arguments |= setup.settled
+        self._lock = threading.RLock()  # a callback may save the agent, but another thread may not
         self._is_learning = False
         self._actor: Actor | None = None
         self._policies: dict[bool, Policy] = {}
@@ -69,10 +71,10 @@ class Agent:
         raise TypeError(f"{type(self).__name__} cannot be exported: it does not define add_scores")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_learning"}
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _learning=threading.RLock(), _is_learning=False)
+        vars(self).update(state, _lock=threading.RLock(), _is_learning=False)
 
     @property
     def env(self) -> Any:
@@ -151,7 +153,10 @@ class Agent:
                     bar.update()
                 ending = run.steps >= last_step or run.episodes >= last_episode
                 answers = [function(self) for function, every in callbacks if ending or run.steps % every == 0]
-                if any(isinstance(answer, bool | np.bool_) and answer for answer in answers):
+                if not ending and any(isinstance(answer, bool | np.bool_) and answer for answer in answers):
+                    for function, every in callbacks:  # this is the end, so the others get their last turn
+                        if run.steps % every:
+                            function(self)
                     break
         if keep_episodes is None and run.episodes - first > kept:
             warnings.warn(
@@ -174,12 +179,12 @@ class Agent:
 
     @contextlib.contextmanager
     def _while_still(self) -> Iterator[None]:
-        if not self._learning.acquire(blocking=False):
+        if not self._lock.acquire(blocking=False):
             raise RuntimeError("this agent is already learning, or being saved, in another thread")
         try:
             yield
         finally:
-            self._learning.release()
+            self._lock.release()
 
     def act(self, obs: Any, *, sample: bool = False, mask: Any = None) -> Any:
         """The greedy action for one observation or a batch, or with `sample` one drawn as in training.
@@ -207,21 +212,27 @@ class Agent:
         greedy, except in agents that learn a stochastic one; `sample` overrides that.
         """
         episodes = _checks.count("episodes", episodes)
-        limit = NO_LIMIT if max_steps is None else _checks.count("max_steps", max_steps)
         sample = self.stochastic if sample is None else _checks.flag("sample", sample)
-        if seed is None:
-            seed = self._draws.next_evaluation_seed()
-        env_seed, policy_seed = draw_seeds(seed, 2)
-        opened = self._source.open(env_seed, fresh=True) if env is None else Source(env).open(env_seed)
-        check_same_spaces(self._run.env, opened)
-        if max_steps is None and not opened.has_time_limit:
-            limit = EVALUATION_STEP_LIMIT
-        opened.max_steps = min(opened.max_steps, limit)
-        play = Play(env=opened, rng=Random(state=policy_seed), gamma=self.gamma, policy=self.make_policy(sample))
-        with contextlib.closing(Progress(play, "evaluating", None, episodes, None)) as bar:
-            for _ in play.drive(NO_LIMIT, episodes):
-                bar.update()
+        with self._apart_from_training(env, seed, max_steps) as fields:
+            play = Play(policy=self.make_policy(sample), **fields)
+            play_episodes(play, episodes, "evaluating")
         return play.history()
+
+    @contextlib.contextmanager
+    def _apart_from_training(self, env: Any, seed: Any, max_steps: int | None) -> Iterator[dict[str, Any]]:
+        """The fields of a `Run` with its own environment and random numbers, whose episodes are sure to end."""
+        limit = None if max_steps is None else _checks.count("max_steps", max_steps)
+        env_seed, policy_seed = draw_seeds(self._draws.next_evaluation_seed() if seed is None else seed, 2)
+        source = self._source if env is None else Source(env)
+        opened = source.open(env_seed, fresh=env is None)
+        try:
+            check_same_spaces(self._run.env, opened)
+            if limit is not None or not opened.has_time_limit:
+                opened.max_steps = min(opened.max_steps, limit or EVALUATION_STEP_LIMIT)
+            yield {"env": opened, "rng": Random(state=policy_seed), "gamma": self.gamma}
+        finally:
+            if isinstance(opened, PythonEnv) and opened.instance is not env and opened.instance is not self.env:
+                opened.instance.close()
 
     def save(self, path: PathLike, *, acting_only: bool = False) -> None:
         """Write one .npz file, from which `rl.load` carries on exactly. An old file stays whole until the new one is.

@@ -1,10 +1,12 @@
 """The progress bar of a run."""
 
+import contextlib
 import contextvars
 import threading
 import time
 from typing import Any
 
+from ..envs.interface import NO_LIMIT
 from ..envs.run import Run
 
 QUIET_SECONDS = 2.0
@@ -42,3 +44,10 @@ class Progress:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+def play_episodes(run: Run, episodes: int, label: str) -> None:
+    """Drive a new run through `episodes`, with a bar if that takes long."""
+    with contextlib.closing(Progress(run, label, None, episodes, None)) as bar:
+        for _ in run.drive(NO_LIMIT, episodes):
+            bar.update()

@@ -39,6 +39,14 @@ class Setup:
         if len(self.env.control) and not continuous:
             raise TypeError(f"this agent needs a Discrete action space, not {self.env.action_space}")
         self.fields: dict[str, Any] = {"env": self.env, "rng": Random(state=run_seed), "gamma": self.gamma}
+        self.settled: dict[str, Any] = {}
+
+    def settle(self, **arguments: Any) -> None:
+        """Say what arguments came to, such as a default that depends on the environment. A saved agent keeps these.
+
+        So neither a later version's defaults nor another form of the environment can change it.
+        """
+        self.settled |= arguments
 
     @functools.cached_property
     def rng(self) -> np.random.Generator:

@@ -4,7 +4,9 @@ Pickle writes a function or a class as its name, which says nothing of an edit. 
 code and by all that they refer to, and those of an installed library by their name and the library's version.
 """
 
+import functools
 import hashlib
+import random
 import sys
 import sysconfig
 import types
@@ -15,6 +17,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from .. import _core
 from .._jit.cache import source_fingerprint
 from ..envs.simulated import Program
 from ..mdp import MDP, to_plain
@@ -23,8 +26,15 @@ _LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, type(Ellipsis), range)
 
 
-def fingerprint(*values: Any) -> str:
-    return _Hasher().digest((source_fingerprint(), values)).hex()[:32]
+def fingerprint(*values: Any, with_generators: bool = True) -> str:
+    """Without generators, a NumPy generator counts by its type and not by its state."""
+    return _Hasher(with_generators).digest((_own_code(), values)).hex()[:32]
+
+
+@functools.cache
+def _own_code() -> tuple[str, ...]:
+    built = sorted(Path(_core.__file__).parent.glob("*.so"))
+    return source_fingerprint(), *(hashlib.sha256(path.read_bytes()).hexdigest() for path in built)
 
 
 def _is_library(module_name: Any) -> bool:
@@ -47,7 +57,8 @@ def _names_in(code: types.CodeType) -> Iterator[str]:
 
 
 class _Hasher:
-    def __init__(self) -> None:
+    def __init__(self, with_generators: bool) -> None:
+        self._with_generators = with_generators
         self._seen: dict[int, tuple[Any, bytes]] = {}  # holding each value keeps its id from being used again
 
     def digest(self, value: Any) -> bytes:
@@ -70,6 +81,8 @@ class _Hasher:
             return value
         if type(value) in (dict, types.MappingProxyType):
             return [part for item in value.items() for part in item]
+        if isinstance(value, np.random.Generator | np.random.RandomState | random.Random) and not self._with_generators:
+            return ()
         if isinstance(value, MDP):
             return to_plain(value, drop_other_labels=True)
         if isinstance(value, Program):  # which pickles under a random token
@@ -88,10 +101,12 @@ class _Hasher:
             return value.__qualname__, value.__bases__, _members(value)
         if isinstance(value, types.FunctionType) or hasattr(value, "py_func"):
             return _function_parts(getattr(value, "py_func", value))
+        if isinstance(value, functools.cached_property):
+            return (value.func,)
         if isinstance(value, property):
             return value.fget, value.fset
-        if isinstance(value, staticmethod | classmethod):
-            return (value.__func__,)
+        if hasattr(value, "__wrapped__"):  # a static, class or cached function
+            return (value.__wrapped__,)
         return _pickled_parts(value)
 
 

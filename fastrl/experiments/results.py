@@ -105,7 +105,8 @@ class Results(Sequence[Trial]):
         curves = []
         for settings, trials in self._by_setting():
             if not all(len(trial.episodes) for trial in trials):
-                raise ValueError(f"a run with {settings} finished no episode, so it has no curve")
+                curves.append(Curve(settings, *np.empty((4, 0))))
+                continue
             ends = [t.episodes.steps if x == "steps" else np.arange(1, len(t.episodes) + 1) for t in trials]
             first = max(end[0] for end in ends)
             last = max(min(t.steps if x == "steps" else len(t.episodes) for t in trials), first)

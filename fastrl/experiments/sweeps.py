@@ -1,33 +1,29 @@
 """Many runs at once, on joblib."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import math
-import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import gymnasium
-import joblib
 from tqdm.auto import tqdm
 
 from .. import _checks
 from .._files import PathLike
-from ..agents.progress import QUIET_SECONDS, stop_request
+from ..agents.progress import QUIET_SECONDS
 from ..envs.registry import Source
 from .fingerprints import fingerprint
 from .results import Results
-from .trials import Plan, Trial, run_trial
+from .trials import Plan, Trial
+from .workers import Best, Job, run_all
 
 KEEP = ("best", "all", "none")
 MOST_RUNS, MOST_JOBS = 10**6, 10**4
-# Runs go to the workers in bundles, which spreads joblib's cost for each task and sends back fewer agents.
-BUNDLES_PER_WORKER = 16
-
-Job = tuple[int, dict[str, Any], int, Path | None]  # the run's number, settings, seed and file
 
 
 def sweep(
@@ -75,28 +71,20 @@ def sweep(
 
     jobs = _jobs(plan, combinations, seed_list, folder)
     prefer = "processes" if python_env or python_eval else "threads"
-    parallel = joblib.Parallel(n_jobs, prefer=prefer, return_as="generator_unordered", batch_size=1)
-    n_bundles = min(len(jobs), BUNDLES_PER_WORKER * max(joblib.effective_n_jobs(n_jobs), 1))
-    stop, trials = _StopRequest(), dict[int, Trial]()
-    best = _Best(keep)
-    # Striding puts slow and quick settings in every bundle.
-    tasks = (joblib.delayed(_run_bundle)(plan, jobs[first::n_bundles], keep, stop) for first in range(n_bundles))
+    trials, best = dict[int, Trial](), Best(keep)
     quiet = progress is not None and not _checks.flag("progress", progress)
-    with tqdm(
-        desc="sweep", total=len(jobs), unit=" runs", disable=quiet, delay=0 if progress else QUIET_SECONDS
-    ) as bar:
-        try:
-            for bundle in parallel(tasks):
-                for number, trial in bundle:
-                    trials[number] = best.offer(number, trial)
-                bar.update(len(bundle))
-        finally:
-            stop.set()
+    with (
+        tqdm(desc="sweep", total=len(jobs), unit=" runs", disable=quiet, delay=0 if progress else QUIET_SECONDS) as bar,
+        contextlib.closing(run_all(plan, jobs, keep, n_jobs, prefer)) as finished,
+    ):
+        for number, trial in finished:
+            trials[number] = best.offer(number, trial)
+            bar.update()
 
-    for number, settings, seed, _ in jobs:
+    for number, settings, _, _ in jobs:
         trials[number].settings = settings  # the caller's own objects, not a worker's copies
         if (kept := trials[number]._agent) is not None:
-            kept.make = functools.partial(plan.make, settings, seed)
+            kept.make = functools.partial(plan.make, settings)
     results = Results([trials[number] for number in range(len(jobs))], len(seed_list))
     _report_failures(results, plan)
     return results
@@ -145,7 +133,7 @@ def _jobs(plan: Plan, combinations: list[dict[str, Any]], seeds: list[int], fold
         folder.mkdir(parents=True, exist_ok=True)
         # A built environment shows what its maker's code does not, such as the class behind an id.
         built = [None if env is None else Source(env).env for env in (plan.env, plan.eval_env)]
-        shared = fingerprint(dataclasses.replace(plan, fixed={}), built)
+        shared = fingerprint(dataclasses.replace(plan, fixed={}), fingerprint(built, with_generators=False))
         stems = [fingerprint(shared, plan.fixed | settings) for settings in combinations]
     runs = itertools.product(zip(combinations, stems, strict=True), seeds)
     return [
@@ -154,43 +142,10 @@ def _jobs(plan: Plan, combinations: list[dict[str, Any]], seeds: list[int], fold
     ]
 
 
-class _StopRequest(threading.Event):
-    """Reaches threads. joblib stops other workers itself, so they get one that is never set."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _StopRequest, ()
-
-
-class _Best:
-    """With keep="best", lets go of every agent but the best so far. Ties go to the earlier run."""
-
-    def __init__(self, keep: str) -> None:
-        self._drops, self._rank = keep == "best", (-math.inf, -math.inf)
-        self._trial: Trial | None = None
-
-    def offer(self, number: int, trial: Trial) -> Trial:
-        if self._drops and trial._agent is not None:
-            loser: Trial | None = trial
-            if (rank := (trial.score, -number)) > self._rank:
-                loser, self._trial, self._rank = self._trial, trial, rank
-            if loser is not None:
-                loser._agent = None
-        return trial
-
-
-def _run_bundle(plan: Plan, jobs: list[Job], keep: str, stop: _StopRequest) -> list[tuple[int, Trial]]:
-    token, best = stop_request.set(stop), _Best(keep)
-    try:
-        return [
-            (number, best.offer(number, run_trial(plan, settings, seed, path, keep != "none")))
-            for number, settings, seed, path in jobs
-            if not stop.is_set()
-        ]
-    finally:
-        stop_request.reset(token)
-
-
 def _report_failures(results: Results, plan: Plan) -> None:
+    if unstored := [trial for trial in results if trial.unstored]:
+        message = f"{len(unstored)} finished runs are not in the folder: {unstored[0].unstored}"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
     if not (failures := results.failures):
         return
     if len(failures) == len(results):

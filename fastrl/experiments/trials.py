@@ -12,9 +12,10 @@ import numpy as np
 from .. import _archive
 from .._archive import Arrays
 from ..envs.episodes import COLUMNS, Episodes
-from ..saving.agents import resume, snapshot
+from ..saving.agents import resume, seed_for_resuming, snapshot
 
 NO_EPISODES = Episodes(np.empty((0, len(COLUMNS))))
+COLUMN_NAMES = {"seed", "steps", "episodes", "mean_return", "final_return", "eval_return", "error"}
 
 
 @dataclasses.dataclass(repr=False, eq=False)
@@ -29,6 +30,7 @@ class Trial:
     measures: dict[str, Any] = dataclasses.field(default_factory=dict)
     error: str | None = None
     traceback: str | None = None
+    unstored: str | None = None  # why it could not be written to the sweep's folder
     _agent: "Kept | None" = None
 
     @property
@@ -52,11 +54,11 @@ class Kept:
 
     def __init__(self, agent: Any = None, saved: tuple[dict[str, Any], Arrays] | None = None) -> None:
         self._agent, self._saved = agent, saved
-        self.make: Callable[[], Any]  # a new agent with the same arguments; set by the sweep
+        self.make: Callable[[Any], Any]  # from a seed, a new agent with the same arguments; set by the sweep
 
     def get(self) -> Any:
         if self._saved is not None:
-            agent = self.make()
+            agent = self.make(seed_for_resuming(self._saved[0]))
             resume(agent, *self._saved)
             self._agent, self._saved = agent, None
         return self._agent
@@ -78,8 +80,8 @@ class Plan:
     eval_episodes: int
     measure: Callable[[Any], Mapping[str, Any]] | None
 
-    def make(self, settings: dict[str, Any], seed: int) -> Any:
-        return self.agent_class(**{"env": self.env, **self.fixed, **settings}, seed=seed)
+    def make(self, settings: dict[str, Any], seed: Any) -> Any:
+        return self.agent_class(self.env, **self.fixed, **settings, seed=seed)
 
 
 def run_trial(plan: Plan, settings: dict[str, Any], seed: int, path: Path | None, keep_agent: bool) -> Trial:
@@ -99,15 +101,24 @@ def run_trial(plan: Plan, settings: dict[str, Any], seed: int, path: Path | None
             trial.measures = _checked_measures(plan.measure(agent))
     except Exception as error:
         return Trial(settings, seed, error=f"{type(error).__name__}: {error}", traceback=traceback.format_exc())
-    trial._agent = Kept(agent) if keep_agent else None
+    in_python = [env.instance for env in agent._run.environments() if env.runs_python]
+    if keep_agent:  # a Python environment is left behind on every back end, so that all give the same agent
+        trial._agent = Kept(saved=snapshot(agent)) if in_python else Kept(agent)
+    for instance in in_python:
+        instance.close()
     if path is not None:
-        _write(trial, path, agent if keep_agent else None)
+        try:
+            _write(trial, path, agent if keep_agent else None)
+        except OSError as error:
+            trial.unstored = str(error)
     return trial
 
 
 def _checked_measures(measures: Any) -> dict[str, Any]:
     if not isinstance(measures, Mapping) or not all(isinstance(name, str) for name in measures):
         raise TypeError(f"measure must return a dict of numbers or arrays by name, not {measures!r}")
+    if taken := COLUMN_NAMES.intersection(measures):
+        raise ValueError(f"a measure cannot be called {min(taken)!r}, which is a column of every sweep")
     arrays = {name: np.array(value) for name, value in measures.items()}
     if bad := [name for name, array in arrays.items() if array.dtype.kind not in "biuf"]:
         raise TypeError(f"the measure {bad[0]!r} must be a number or an array of numbers")

@@ -21,6 +21,7 @@ from .values import pack, unpack
 _PACKAGE = importlib.import_module(__name__.partition(".")[0])
 # What is needed to record the episode under way as truncated, and to learn from its last step.
 _EPISODE = {"obs", "state", "elapsed", "under_way", "episode_return", "discounted_return"}
+_CODE = ["code", None]  # stands for an argument that `load` must be given again
 
 
 def _keep(agent: Any, *, acting_only: bool, masks: bool, same_env: bool = True) -> Keep:
@@ -30,7 +31,7 @@ def _keep(agent: Any, *, acting_only: bool, masks: bool, same_env: bool = True) 
     def keep(struct: Struct, name: str) -> bool:
         if isinstance(struct, Env):
             if name == "masks":
-                return masks and same_env
+                return masks and (same_env or isinstance(agent.env, environments.Absent))
             return not acting_only and (same_env or name in _EPISODE)
         if struct is run and acting_only and name not in ("env", "steps"):
             wanted = name not in ("record", "recorded", "episodes") if for_acting is None else name in for_acting
@@ -77,32 +78,46 @@ def save_agent(agent: Any, path: PathLike, acting_only: bool) -> None:
     values: Arrays = {}
     header |= {
         "class": _name_of(type(agent)),
-        "arguments": {name: pack(None if name == "seed" else value, values) for name, value in arguments.items()},
-        "env": environments.describe(agent.env, agent._run.env, values),
+        "arguments": {name: _pack_argument(name, value, values) for name, value in arguments.items()},
+        "env": environments.describe(agent._source, agent._run.env, values),
     }
     _archive.write(path, "agent", header, arrays | values)
 
 
-def load_agent(header: dict[str, Any], arrays: Arrays, env: Any, agent_class: type | None) -> Any:
+def _pack_argument(name: str, value: Any, arrays: Arrays) -> Any:
+    is_code = (callable(value) and not isinstance(value, Schedule)) or hasattr(value, "make_policy")
+    return _CODE if is_code else pack(None if name == "seed" else value, arrays)
+
+
+def seed_for_resuming(header: dict[str, Any]) -> list[int]:
+    """It reaches only an environment whose random state could not be saved, which must not repeat its old draws."""
+    return [header["numbers"][name] % 2**64 for name in ("draws.evaluation_seed", "run.steps")]
+
+
+def load_agent(
+    header: dict[str, Any], arrays: Arrays, source: Source | None, agent_class: type | None, functions: dict[str, Any]
+) -> Any:
     if header["kind"] != "agent":
         raise ValueError(f"it holds {header['kind']!r}, not an agent or an MDP")
     cls = _class_named(header["class"]) if agent_class is None else agent_class
     if _name_of(cls).rpartition(".")[2] != header["class"].rpartition(".")[2]:
         raise ValueError(f"it holds a {header['class']}, not a {cls.__name__}")
-    arguments = {name: unpack(value, arrays) for name, value in header["arguments"].items()}
-    if "seed" in arguments:  # it reaches only an environment whose own random state could not be saved
-        arguments["seed"] = [header["numbers"][name] % 2**64 for name in ("draws.evaluation_seed", "run.steps")]
+    needed = {name for name, value in header["arguments"].items() if value == _CODE}
+    if needed != set(functions):
+        raise ValueError(f"the functions that it needs as keywords are {sorted(needed)}, not {sorted(functions)}")
+    arguments = {name: unpack(value, arrays) for name, value in header["arguments"].items() if name not in needed}
+    if "seed" in arguments:
+        arguments["seed"] = seed_for_resuming(header)
 
     described, absent = header["env"], environments.Absent(header["env"], arrays)
-    given = environments.recreate(described, arrays) if env is None else env
-    if given is None and not header["acting_only"]:
-        raise ValueError("its environment was your own code, which a file does not hold: pass it as env")
-    given = absent.copy if given is None else given
-    if env is not None:
-        check_same_spaces(PythonEnv(absent, 0), Source(env).open(0))
-    agent = cls(given, **arguments)
+    if source is not None:
+        check_same_spaces(PythonEnv(absent, 0), source.open(0))
+    env = environments.recreate(described, arrays) if source is None else source.recipe
+    if env is None and not header["acting_only"]:
+        raise ValueError("its environment was your own code or was changed by it: pass it as env")
+    agent = cls(absent.copy if env is None else env, **arguments, **functions)
     same_env = type(agent._run.env).__name__ == described["run_by"] and (
-        env is None or environments.is_same(described, arrays, agent.env)
+        source is None or environments.is_same(described, arrays, agent.env)
     )
     resume(agent, header, arrays, same_env)
     return agent

@@ -9,20 +9,27 @@ import numpy as np
 from .._archive import Arrays
 from ..envs.interface import Env
 from ..envs.recipes import recipe_for
-from ..envs.registry import rebuild
+from ..envs.registry import Source, rebuild
 from ..envs.simulator import Simulator
 from .values import pack, unpack
 
+_SETTINGS = int | float | str | np.generic | np.ndarray
 
-def describe(given: Any, opened: Env, arrays: Arrays) -> dict[str, Any]:
+
+def describe(source: Source, opened: Env, arrays: Arrays) -> dict[str, Any]:
     """The spaces, and the model or the recipe where there is one."""
     described = {
         "observation_space": pack(opened.encoding.space, arrays),
         "action_space": pack(opened.action_space, arrays),
         "run_by": type(opened).__name__,
     }
+    given = source.env
     if isinstance(given, Simulator | gymnasium.Env):
-        return described | {"recipe": getattr(given, "recipe", None), "gymnasium": _plain_instance(given)}
+        recipes = {"recipe": getattr(given, "recipe", None), "gymnasium": _plain_instance(given)}
+        unchanged = (
+            isinstance(given, Simulator) or isinstance(source.recipe, str | _Maker) or _is_as_made(given, recipes)
+        )
+        return described | (recipes if unchanged else dict.fromkeys(recipes))
     from ..mdp import to_plain
 
     settings, model = to_plain(given, drop_other_labels=True)
@@ -37,6 +44,16 @@ def _plain_instance(env: Any) -> Any:
         return None
     limit = -1 if spec.max_episode_steps is None else spec.max_episode_steps
     return recipe_for(spec.id, spec.kwargs | {"max_episode_steps": limit})
+
+
+def _is_as_made(env: gymnasium.Env, recipes: dict[str, Any]) -> bool:
+    """Whether a new instance has the same numbers and arrays. A user may have set one, or a map may be random."""
+    recipe = recipes["gymnasium"]
+    if recipe is None:
+        return False
+    with _Maker(recipe, twins=False)() as new:
+        settings = {name: value for name, value in vars(new.unwrapped).items() if isinstance(value, _SETTINGS)}
+    return all(np.array_equal(getattr(env.unwrapped, name, ()), value) for name, value in settings.items())
 
 
 def recreate(described: dict[str, Any], arrays: Arrays) -> Any:

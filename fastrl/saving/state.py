@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._jit import Struct, aligned_copy
+from .._jit.structs import is_ours
 
 State = dict[str, Any]
 Keep = Callable[[Struct, str], bool]  # whether to visit a field
@@ -22,7 +23,7 @@ def _fields(struct: Struct, path: str, keep: Keep, seen: dict[int, Struct]) -> I
     seen[id(struct)] = struct
     changing, unsaved = struct.listed("changing"), struct.listed("unsaved")
     for base in type(struct).__mro__:
-        if not _is_ours(base):  # a user's own struct need not list its counters
+        if not is_ours(base):  # a user's own struct need not list its counters
             changing |= inspect.get_annotations(base).keys()
     for name in struct._fields:
         value = getattr(struct, name)
@@ -35,10 +36,6 @@ def _fields(struct: Struct, path: str, keep: Keep, seen: dict[int, Struct]) -> I
                 yield from _fields(item, f"{path}.{name}.{number}", keep, seen)
         elif _is_state(value) or (isinstance(value, int | np.ndarray) and name in changing):
             yield f"{path}.{name}", struct, name
-
-
-def _is_ours(cls: type) -> bool:
-    return cls.__module__.partition(".")[0] == __name__.partition(".")[0]
 
 
 def _is_state(value: Any) -> bool:

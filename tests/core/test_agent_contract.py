@@ -172,6 +172,21 @@ def test_evaluating_on_a_lone_instance_truncates_the_episode_under_way():
     assert (agent.episodes.lengths.tolist(), agent.episodes.truncated.tolist()) == ([7], [True])
 
 
+def test_evaluate_closes_the_environments_that_it_makes_and_no_others():
+    closed = []
+
+    class Closing(Offset):
+        def close(self):
+            closed.append(self)
+
+    agent = rl.QLearning(Closing)
+    agent.evaluate(1)
+    agent.evaluate(1, env=Closing)
+    agent.evaluate(1, env=Closing())
+    assert len(closed) == 2
+    assert agent.env not in closed
+
+
 def test_only_one_caller_learns_at_a_time():
     agent = rl.QLearning("FrozenLake-v1", seed=0)
     with pytest.raises(RuntimeError, match="already learning"):

@@ -14,11 +14,11 @@ PACKAGE = Path(rl.__file__).parent
 LAYERS = [
     {"_core", "_checks", "_extras", "_files"},
     {"_jit", "_archive"},
-    {"mdp", "replay", "returns", "tabular", "spaces", "schedules", "plot", "callbacks"},
+    {"mdp", "replay", "returns", "tabular", "spaces", "schedules", "plot"},
     {"planning", "envs", "nn", "kernels", "features"},
     {"saving"},
     {"agents"},
-    {"experiments"},
+    {"experiments", "callbacks"},
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}
 

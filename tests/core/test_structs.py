@@ -50,9 +50,9 @@ def count_draws(rng: Random, counts: Vector) -> None:
         earlier = below(rng, 8)
 
 
-@pytest.mark.parametrize("kind", [Tally, LuckyTally])
-def test_python_and_compiled_code_share_the_fields(kind):
-    tally = kind(weights=np.array([1.0, 2.5]), weigh=weigh)
+@pytest.mark.parametrize(("kind", "more"), [(Tally, {}), (LuckyTally, {"rng": Random()})])
+def test_python_and_compiled_code_share_the_fields(kind, more):
+    tally = kind(weights=np.array([1.0, 2.5]), weigh=weigh, **more)
     add(tally, 1)
     tally.weights = [4, 8]
     twin = copy.deepcopy(tally)
@@ -64,7 +64,9 @@ def test_python_and_compiled_code_share_the_fields(kind):
 
 
 def test_a_field_keeps_its_type_and_an_array_its_size():
-    tally = Tally(weights=np.zeros(2))
+    with pytest.raises(TypeError, match="needs a value for rng"):
+        LuckyTally(weigh=weigh)
+    tally = Tally(weights=np.zeros(2), weigh=weigh)
     with pytest.raises(ValueError, match="shape"):
         tally.weights = np.zeros(3)
     with pytest.raises(TypeError):

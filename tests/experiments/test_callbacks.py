@@ -46,6 +46,20 @@ def test_evaluate_stops_keeps_the_best_and_does_not_change_the_run(tmp_path):
     assert patient.returns == [-6] * 4
 
 
+def test_a_resumed_run_does_not_replace_a_better_file(tmp_path):
+    good, poor = new_agent(), new_agent()
+    good.learn(20_000)
+    good.save(tmp_path / "best.npz")
+    poor.learn(11)
+    poor.learn(1, callback=Evaluate(every=10, episodes=1, max_steps=50, best_path=tmp_path / "best.npz"))
+    assert rl.load(tmp_path / "best.npz").steps == 20_000
+
+
+def test_an_early_stop_is_checkpointed(tmp_path):
+    new_agent().learn(10**6, callback=[Checkpoint(tmp_path / "last.npz"), lambda agent: True])
+    assert rl.load(tmp_path / "last.npz").steps == 1000
+
+
 def test_checkpoints_resume(tmp_path):
     agent = new_agent()
     agent.learn(250, callback=[Checkpoint(tmp_path / name, every=100) for name in ("{steps}.npz", "last.npz")])

@@ -61,11 +61,13 @@ def test_return_distributions_keep_their_mass_and_mark_their_means(ax):
     [
         lambda ax: rl.plot.learning_curve([1, 2], [1], ax=ax),
         lambda ax: rl.plot.grid(np.zeros(6), ax=ax),
-        lambda ax: rl.plot.grid(np.zeros((2, 3)), [9] * 6, ax=ax),
+        lambda ax: rl.plot.grid(np.zeros((2, 3)), [0] * 6, ax=ax),
+        lambda ax: rl.plot.grid(np.zeros(6), shape=(3, 3), ax=ax),
+        lambda ax: rl.plot.grid(np.zeros((2, 3)), [9] * 6, moves=["up"], ax=ax),
         lambda ax: rl.plot.policy_map(np.zeros((2, 2)), [0, 1, 2], [0, 1], ax=ax),
         lambda ax: rl.plot.return_distributions([1, np.nan], ax=ax),
     ],
 )
 def test_arrays_that_do_not_fit_are_refused(draw, ax):
-    with pytest.raises(ValueError, match=r"must|give"):
+    with pytest.raises(ValueError, match=r"must|give|do not fit"):
         draw(ax)

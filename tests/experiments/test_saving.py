@@ -125,6 +125,62 @@ def test_options_and_changed_parameters_of_a_twin_are_rebuilt(path):
     np.testing.assert_equal(*(twin.evaluate(2, seed=0).rows for twin in (agent, rl.load(path))))
 
 
+def test_a_changed_or_random_instance_is_not_rebuilt_as_another(path):
+    longer = gymnasium.make("CartPole-v1")
+    longer.unwrapped.length = 2.0
+    for env in (longer, gymnasium.make("FrozenLake-v1", map_name=None), rl.make("FrozenLake-v1", map_name=None)):
+        small_dqn(env).save(path)
+        with pytest.raises(ValueError, match="pass it as env"):
+            rl.load(path)
+
+
+def test_defaults_that_depend_on_the_environment_are_kept(path):
+    rl.PPO(gymnasium.make("CartPole-v1"), seed=0).save(path)
+    assert rl.load(path).learn(100).lengths.sum() > 0
+
+    agent = rl.Sarsa("MountainCar-v0", features=rl.features.TileCoding(), seed=0)
+    agent.learn(2000)
+    agent.save(path)
+    wider = gymnasium.make("MountainCar-v0")
+    wider.observation_space = gymnasium.spaces.Box(-3, 3, (2,))
+    np.testing.assert_equal(rl.load(path, wider).predict([-0.5, 0]), agent.predict([-0.5, 0]))
+
+
+def test_a_policy_that_is_a_function_is_given_again(path):
+    def push(obs):
+        return 2 * int(obs[1] > 0)
+
+    agent = rl.TDPrediction("MountainCar-v0", push, features=rl.features.TileCoding(), seed=0)
+    agent.learn(150)
+    agent.save(path)
+    with pytest.raises(ValueError, match="policy"):
+        rl.load(path)
+    loaded = rl.load(path, policy=push)
+    for twin in (agent, loaded):
+        twin.learn(150)
+    assert_same(agent, loaded)
+
+
+def test_a_file_for_acting_keeps_the_masks_that_were_seen(path):
+    class Masked(Offset):
+        def reset(self, **options):
+            return super().reset(**options)[0], {"action_mask": np.array([0, 1, 1], np.int8)}
+
+        def step(self, action):
+            return *super().step(action)[:4], {"action_mask": np.array([0, 1, 1], np.int8)}
+
+    agent = rl.QLearning(Masked, seed=0)
+    agent.learn(50)
+    agent.save(path, acting_only=True)
+    assert rl.load(path).act(10) == 0
+
+
+def test_a_bad_env_is_not_blamed_on_the_file(path):
+    rl.QLearning("FrozenLake-v1").save(path)
+    with pytest.raises(TypeError, match="env must be"):
+        rl.load(path, 3)
+
+
 def test_a_wrapper_is_not_dropped_in_silence(path):
     small_dqn(gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), abs)).save(path)
     with pytest.raises(ValueError, match="pass it as env"):

@@ -1,6 +1,9 @@
 """Sweeps, their back ends and their results."""
 
+import functools
 import gc
+import os
+import shutil
 import signal
 import threading
 from functools import partial
@@ -54,11 +57,10 @@ def test_a_dask_cluster_gives_the_same_results(results):
 
 
 def test_python_environments_run_in_processes_and_compiled_ones_on_threads():
-    import os
-
     def workers(env, n_jobs):
         results = rl.sweep(rl.QLearning, env, seeds=4, steps=300, n_jobs=n_jobs, measure=lambda _: {"pid": os.getpid()})
         frame = results.to_frame()
+        results.best_agent.learn(300)
         return set(frame.pop("pid")), frame, results.best_agent.q
 
     alone, together = workers("Blackjack-v1", 1), workers("Blackjack-v1", 2)
@@ -99,6 +101,24 @@ def test_one_failed_run_is_reported_and_loses_no_other(results):
         cliff_sweep(learning_rte=0.1)
 
 
+def test_a_run_that_kills_its_process_loses_no_other():
+    def die_if_eager(agent):
+        return os._exit(1) if agent.gamma == 0.5 else {}
+
+    with joblib.parallel_config("loky"), pytest.warns(RuntimeWarning, match="gamma=0.5, seed=0: its process crashed"):
+        results = cliff_sweep(grid={"gamma": [0.9, 0.5]}, seeds=1, measure=die_if_eager, n_jobs=2)
+    assert [len(trial.episodes) for trial in results] == [30, 0]
+
+
+def test_a_folder_that_cannot_be_written_to_loses_no_result(results, tmp_path):
+    def remove_folder(agent):
+        shutil.rmtree(tmp_path / "runs", ignore_errors=True)
+        return {}
+
+    with pytest.warns(RuntimeWarning, match="10 finished runs are not in the folder"):
+        assert_same_results(results, cliff_sweep(folder=tmp_path / "runs", measure=remove_folder, n_jobs=1))
+
+
 class Counting(rl.QLearning):
     """Counts its runs on a library's object, since a changing count in its own code would make it a new class."""
 
@@ -137,7 +157,16 @@ def test_a_killed_sweep_resumes_where_it_stopped(runs_made, tmp_path):
 
 
 def paying(reward):
-    return lambda: gymnasium.wrappers.TransformReward(Offset(), lambda _: reward)
+    @functools.cache
+    def pay(_):
+        return reward
+
+    def make():
+        env = gymnasium.wrappers.TransformReward(Offset(), pay)
+        env.noise = np.random.default_rng()
+        return env
+
+    return make
 
 
 def test_a_folder_never_gives_a_result_of_other_settings_or_another_environment(runs_made):
