@@ -17,14 +17,14 @@ from .structs import _CLASSES, WORD, Struct, emit_array
 from .user_code import EntryPoint
 
 
-def specialised(loop: Any, struct: Struct, paths: tuple[str, ...]) -> Any:
+def specialised(loop: Any, struct: Any, paths: tuple[str, ...]) -> Any:
     """`loop`, a `compiled` function of one struct, for structs that agree with this one in the fields at `paths`.
 
     A path such as "env.move" may lead to a number, to a flat array, whose length is then fixed, or to an `EntryPoint`,
     which is then inlined.
     """
     values = [len(value) if type(value) is np.ndarray else value for value in _getter(*paths)(struct)]
-    return _compile(loop, type(struct), paths, *values)
+    return _compile(loop, struct.__class__, paths, *values)
 
 
 _getter = functools.cache(operator.attrgetter)
@@ -57,7 +57,8 @@ def _subclass(cls: Any, known: tuple[tuple[str, Any], ...]) -> type[Struct]:
             field.emit_get = functools.partial(_emit_known, field, value)
     for head, parts in inner.items():
         field = subclass._fields[head]
-        field.kind = _subclass(_CLASSES[field.kind.name], tuple(parts))._numba_type_
+        general: Any = _CLASSES[field.kind.name]
+        field.kind = _subclass(general, tuple(parts))._numba_type_
     return subclass
 
 
