@@ -13,7 +13,7 @@ PROBLEMS = ["FrozenLake-v1", "FrozenLake8x8-v1", "CliffWalking-v1", "CliffWalkin
 STEPS, GAMMA = 5_000_000, 0.99
 
 
-def main(first_seed=1000, n_seeds=50):
+def main(first_seed=2000, n_seeds=100):
     for name in PROBLEMS:
         mdp = rl.make(name)
         best = mdp.start_probs @ rl.solve(mdp, GAMMA).values

@@ -39,6 +39,7 @@ CASES = [
     (rl.MCControl, CAR, {"features": TileCoding()}),
     (rl.MCPrediction, GAMBLER, CAREFUL),
     (rl.MCPrediction, GAMBLER, {**CAREFUL, "importance": "ordinary", "features": MATRIX}),
+    (rl.TDPrediction, LAKE, {"policy": lambda _: [0.1, 0.4, 0.4, 0.1]}),
     (rl.MCPrediction, LAKE, {"policy": dict.fromkeys(range(16), 1)}),
     (rl.TDPrediction, LAKE, {"policy": rl.QLearning(LAKE, initial_values=MATRIX[:16, :4])}),
     (rl.TDPrediction, GAMBLER, {**CAREFUL, "n_step": 2, "learning_rate": 0.01}),
@@ -109,6 +110,11 @@ def test_truth_of_a_prediction_and_of_a_policy_that_never_ends():
     rl.QLearning(rl.envs.cliff(), gamma=1, learning_rate=0.5, seed=0).learn(30_001, callback=truth, callback_every=100)
     assert truth.policy_loss[0] == np.inf
     assert truth.policy_loss[-1] == pytest.approx(0, abs=1e-5)
+
+
+def test_truth_refuses_the_model_of_something_else():
+    with pytest.raises(ValueError, match="does not model"):
+        rl.QLearning(LAKE).learn(1, callback=rl.Truth(GAMBLER))
 
 
 def test_a_function_of_tuple_observations_is_saved_as_its_array(tmp_path):

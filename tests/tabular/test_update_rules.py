@@ -206,7 +206,7 @@ def test_watkins_q_lambda(kind, lam, trace, n_actions, masked):
         (rl.schedules.linear(0.5, 0.1, steps=100), lambda t, n: max(0.5 - 0.004 * t, 0.1)),
         (rl.schedules.visits(), lambda t, n: 1 / (n + 1)),
         (rl.schedules.visits(0.5, scale=3, power=0.7), lambda t, n: 0.5 * (3 / (3 + n)) ** 0.7),
-        (None, lambda t, n: 0.5 * 100 / (100 + n)),
+        (None, lambda t, n: 0.5 * 80 / (80 + n)),
     ],
 )
 def test_step_sizes(schedule, rate):

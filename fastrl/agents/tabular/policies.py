@@ -167,7 +167,7 @@ def _fixed_policy(name: str, policy: Any, setup: Setup) -> FixedPolicy:
         allowed = ~env.masks.forbidden if env.masked else np.ones((n_states, env.n_actions))
         return FixedPolicy(env, _checked_table(name, allowed / allowed.sum(1, keepdims=True), env, mdp), None)
     if is_model:
-        table = _asked_twice(name, policy, lambda: policy_array(mdp._storage, policy))
+        table = _asked_twice(name, policy, lambda: policy_array(mdp._storage, _in_labels(policy, mdp)))
     elif callable(policy) or isinstance(policy, Mapping):
         function = policy if callable(policy) else policy.__getitem__
         if not 0 < n_states <= MOST_TABULATED_STATES:
@@ -181,6 +181,17 @@ def _fixed_policy(name: str, policy: Any, setup: Setup) -> FixedPolicy:
     fixed = FixedPolicy(env, _checked_table(name, table, env, mdp), None)
     vars(fixed).update(stated=table)
     return fixed
+
+
+def _in_labels(policy: Any, mdp: MDP) -> Any:
+    """A function may list the probabilities of all actions, as in any other environment. No label is a list."""
+
+    def rule(state: Any) -> Any:
+        answer = policy(state)
+        is_row = isinstance(answer, list | np.ndarray) and np.shape(answer) == (mdp.n_actions,)
+        return dict(zip(mdp.actions, answer, strict=True)) if is_row else answer
+
+    return rule if callable(policy) else policy
 
 
 def _asked_twice(name: str, policy: Any, tabulate: Callable[[], Any]) -> Any:

@@ -13,9 +13,9 @@ from .arguments import TD_RATE, Rate, exploration_fields, refuse_together, value
 from .exploration import ControlRun, explore, mean_of_halves
 from .values import here, look, step_size, update, update_entry, update_traced
 
-# What Q-learning converges to does not depend on exploration, so it can afford more than the on-policy methods. With
-# less, a few runs in a hundred settle on a worse route; with later steps larger than 50 / n, noise swaps close actions.
-DEFAULT_EPSILON, ONE_STEP_RATE = 0.2, visits(0.5, scale=100)
+# What Q-learning converges to does not depend on exploration, so it can afford more than the on-policy methods. The
+# step size ends as 40 / n: with more, noise swaps close actions, and with less, the values lag at gamma 0.99.
+DEFAULT_EPSILON, ONE_STEP_RATE = 0.2, visits(0.5, scale=80)
 
 
 @compiled

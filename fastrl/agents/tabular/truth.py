@@ -34,6 +34,9 @@ class Truth:
             raise TypeError("the truth needs a model: use rl.Truth(rl.MDP.from_gymnasium(env))")
         predicts = isinstance(agent, Prediction)
         if self._agent is None:
+            env = agent._run.env
+            if (env.encoding.n_states, env.n_actions) != (mdp.n_states, mdp.n_actions):
+                raise ValueError(f"{mdp!r} does not model {env.encoding.space} with actions of {env.action_space}")
             self._exact = evaluate_policy(mdp, agent.policy, agent.gamma) if predicts else solve(mdp, agent.gamma)
             self._agent = agent
         if agent is not self._agent:
