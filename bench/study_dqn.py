@@ -117,13 +117,20 @@ def noisy_mdp():
     return rl.MDP.from_transitions(state, action, next_state, np.full(len(state), 1 / 16), reward, max_steps=100)
 
 
+# Many steps for each update, so that the noise is in the updates and not in the data, which both networks share.
+NOISY_UPDATES = {
+    "gamma": 0.9, "epsilon": 1.0, "learning_rate": 3e-3, "batch_size": 32, "learning_starts": 500_000, "train_freq": 25,
+    "target_update_interval": 10_000,
+}  # fmt: skip
+
+
 def overestimate(seed):
     mdp, gaps = noisy_mdp(), {}
     best = rl.solve(mdp, 0.9).values
     for name in ("plain", "double", "dueling", "double dueling"):
         switches = dict.fromkeys(set(name.split()) - {"plain"}, True)
-        agent = rl.DQN(mdp, gamma=0.9, learning_rate=3e-3, batch_size=32, epsilon=1.0, seed=seed, **switches)
-        agent.learn(60_000, progress=False)
+        agent = rl.DQN(mdp, seed=seed, **NOISY_UPDATES, **switches)
+        agent.learn(1_000_000, progress=False)
         gaps[name] = round(float((agent.q.max(1) - best).mean()), 2)
     print(seed, f"V* is {best.mean():.2f}, and max Q - V* is", gaps, flush=True)
 
@@ -158,10 +165,10 @@ def memory(seed):
     networks = {"GRU": {"frame_stack": 17, "encoder": "gru"}, "MLP": {"frame_stack": 17}, "one frame": {}}
     for name, options in networks.items():
         agent, shares = rl.DQN(CUE_TASK, batch_size=32, train_freq=4, seed=seed, **options), []
-        for steps in (20_000, 20_000, 40_000):
+        for steps in (10_000, 10_000, 20_000):
             agent.learn(steps, progress=False)
             shares.append(agent.evaluate(1000).returns.mean())
-        print(name, seed, "share of right answers at 20k, 40k, 80k:", np.round(shares, 3), flush=True)
+        print(name, seed, "share of right answers at 10k, 20k, 40k:", np.round(shares, 3), flush=True)
 
 
 STUDIES = {study.__name__: study for study in (defaults, zoo, sb3, minatar, overestimate, memory)}
