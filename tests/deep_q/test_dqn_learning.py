@@ -108,7 +108,9 @@ def test_divergence_says_what_to_try(options):
 def test_default_settings_learn_to_balance_the_pole():
     """The score moves about from one moment to the next; bench/study_dqn.py has it over many seeds."""
     agent = rl.DQN("CartPole-v1", seed=0)
-    agent.learn(150_000, callback=lambda agent: agent.evaluate(20).returns.mean() >= 475, callback_every=10_000)
+    agent.learn(
+        150_000, callback=lambda agent: agent.evaluate(20).returns.mean() >= 475, callback_every=10_000, progress=False
+    )
     assert agent.evaluate(20).returns.mean() >= 450
 
 
