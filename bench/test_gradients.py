@@ -35,8 +35,14 @@ PPO_CASES = {
 def test_ppo(race, jax_on_one_core, case):
     steps, (env, changes, target) = 16 * 2048, PPO_CASES[case]
     options = PPO | changes | {"ent_coef": 0.01, "learning_rate": 3e-4}
-    ours = training(rl.PPO, env, steps, **options)
-    race(ours, {"rejax": jax_gradients.ppo(env, steps, **options)}, target=target, per=steps, rounds=7)
+    agent = rl.PPO(env, seed=0, **options)  # made once, as rejax's is
+    race(
+        lambda: agent.learn(steps, progress=False),
+        {"rejax": jax_gradients.ppo(env, steps, **options)},
+        target=target,
+        per=steps,
+        rounds=7,
+    )
 
 
 @pytest.mark.parametrize("lam", [0, 0.8])

@@ -119,6 +119,9 @@ def test_continuous_actions_stay_within_their_bounds(agent_class):
         assert all(map(space.contains, actions))
         assert actions[:, 0, 0].min() == space.low[0, 0] and actions[:, 0, 1].max() == space.high[0, 1]
     assert space.contains(agent.act(0))
+    for log_std, bounded, unbounded in [(50, 0.5, 3), (-50, -3, -3)]:
+        agent.theta[:, 4:] = log_std
+        assert_allclose(agent.action_std(0), [[0.3, 0.45], [3, 3]] * np.exp([[bounded], [unbounded]]), rtol=1e-5)
 
 
 @each_agent

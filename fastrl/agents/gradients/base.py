@@ -180,7 +180,8 @@ def _mean_control(policy: ControlPolicy, senses: Senses, rng: Random) -> int:
 def _control_std(policy: ControlPolicy, senses: Senses, rng: Random) -> int:
     outputs, head, n_controls = _outputs(policy, senses), policy.gaussian, len(senses.control)
     for i in range(n_controls):
-        senses.control[i] = head.unit[i] * head.temperature * math.exp(limited(outputs[n_controls + i]))
+        log_std = limited(outputs[n_controls + i], head.ceilings[i])
+        senses.control[i] = head.unit[i] * head.temperature * math.exp(log_std)
     return 0
 
 

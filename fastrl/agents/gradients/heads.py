@@ -11,6 +11,7 @@ import numpy as np
 
 from ..._jit import Ints, Matrix32, Random, Struct, Vector, Vector32, as_index, compiled, inlined, uniform
 from ...envs.interface import Senses
+from ...envs.trigonometry import sin_cos
 from ..choices import draw_action
 from .elementary import F, exp32, log32
 from .steps import Steps
@@ -18,7 +19,9 @@ from .steps import Steps
 FORBIDDEN = F(-1e30)  # finite, so that a probability of 0 times its logarithm is 0
 # The noise in a mean's gradient grows as 1 / standard deviation, and where the best policy is deterministic that keeps
 # shrinking. Without a floor this high, the noise throws a well-trained policy out of bounds, where it learns no more.
-LEAST_LOG_STD, MOST_LOG_STD = F(-3), F(3)
+LEAST_LOG_STD = F(-3)
+# Clipping hides how wide a policy is, so within bounds nothing else would stop it from widening into a coin toss.
+MOST_LOG_STD, MOST_BOUNDED_LOG_STD = F(3), F(0.5)
 WIDEST_BOUNDS = 1e9  # wider ones only stand in for infinity
 NOT_FINITE = "the policy's outputs are no longer finite: try a lower learning_rate, or scale the observations down"
 
@@ -147,6 +150,7 @@ class Gaussian(Head):
 
     centre: Vector
     unit: Vector
+    ceilings: Vector32  # of each log standard deviation
     scores: Matrix32  # how many standard deviations each control lay from its mean
     precisions: Matrix32  # 1 / standard deviation
     free: Matrix32  # 1 where the log standard deviation is within its limits, else 0
@@ -162,19 +166,20 @@ class Gaussian(Head):
         nearest_zero = np.clip(0, low, high)
         low, high = np.where(bounded, low, nearest_zero - 1), np.where(bounded, high, nearest_zero + 1)
         self.rebind(centre=(low + high) / 2, unit=np.where(bounded, (high - low) / 2, 1.0))
+        self.rebind(ceilings=np.where(bounded, MOST_BOUNDED_LOG_STD, MOST_LOG_STD))
 
 
 @inlined
-def limited(log_std: Any) -> Any:
-    return min(max(log_std, LEAST_LOG_STD), MOST_LOG_STD)
+def limited(log_std: Any, ceiling: Any) -> Any:
+    return min(max(log_std, LEAST_LOG_STD), ceiling)
 
 
 @compiled
 def _draw_control(head: Gaussian, outputs: Vector32, senses: Senses, rng: Random) -> tuple[int, float]:
     n_controls, log_prob = len(senses.control), 0.0
     for i in range(n_controls):
-        noise = math.sqrt(-2 * math.log(1 - uniform(rng))) * math.cos(2 * math.pi * uniform(rng))  # Box and Muller
-        log_std = limited(outputs[n_controls + i])
+        noise = math.sqrt(-2 * log32(1 - uniform(rng))) * sin_cos(2 * math.pi * uniform(rng))[1]  # Box and Muller
+        log_std = limited(outputs[n_controls + i], head.ceilings[i])
         senses.control[i] = head.centre[i] + head.unit[i] * (outputs[i] + head.temperature * exp32(log_std) * noise)
         log_prob -= noise * noise / 2 + log_std
         if not math.isfinite(senses.control[i] + log_std):
@@ -186,7 +191,7 @@ def _draw_control(head: Gaussian, outputs: Vector32, senses: Senses, rng: Random
 def _score_control(head: Gaussian, outputs: Vector32, senses: Senses, chosen: int, score: Vector32) -> None:
     n_controls = len(senses.control)
     for i in range(n_controls):
-        log_std = limited(outputs[n_controls + i])
+        log_std = limited(outputs[n_controls + i], head.ceilings[i])
         std = head.temperature * exp32(log_std)
         noise = ((senses.control[i] - head.centre[i]) / head.unit[i] - outputs[i]) / std
         score[i] = noise / std
@@ -200,12 +205,12 @@ def _assess_controls(head: Gaussian, outputs: Matrix32, steps: Steps, picks: Int
     for row in range(rows):
         head.log_probs[row] = 0
     for i in range(n_controls):
-        centre, per_unit = head.centre[i], 1 / head.unit[i]
+        centre, per_unit, ceiling = head.centre[i], 1 / head.unit[i], head.ceilings[i]
         for row in range(rows):
             scores[i, row] = (steps.controls[as_index(picks[row]), i] - centre) * per_unit - outputs[row, i]
             free[i, row] = outputs[row, n_controls + i]
         for row in range(rows):
-            log_std = limited(free[i, row])
+            log_std = limited(free[i, row], ceiling)
             free[i, row] = log_std == free[i, row]
             precisions[i, row] = coldness * exp32(-log_std)
             scores[i, row] *= precisions[i, row]
