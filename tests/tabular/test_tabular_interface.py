@@ -26,6 +26,7 @@ CASES = [
     (rl.QLearning, GAMBLER, {"lam": 0.9, "trace": "replacing", "initial_values": 1.0}),
     (rl.QLearning, GAMBLER, {"features": MATRIX, "lam": 0.5}),
     (rl.QLearning, CAR, {"features": TileCoding(), "double": True}),
+    (rl.Sarsa, GAMBLER, {}),
     (rl.Sarsa, GAMBLER, {"n_step": 4}),
     (rl.Sarsa, GAMBLER, {"expected": True, "temperature": 0.5, "features": Aggregation(5)}),
     (rl.Sarsa, GAMBLER, {"lam": 0.9, "features": SPARSE}),

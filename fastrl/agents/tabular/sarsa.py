@@ -3,15 +3,16 @@
 from typing import Any
 
 from ... import _checks
-from ..._jit import compiled
+from ..._jit import as_index, compiled
 from ...envs.run import proceed, step
-from ...schedules import Schedule
+from ...schedules import Schedule, value_at
+from ..choices import epsilon_greedy
 from ..setup import Setup
 from .agents import Control
 from .arguments import Rate, checked_n_step, exploration_fields, value_fields
 from .exploration import ControlRun, expected_value, explore
 from .trail import td_learn
-from .values import here, look
+from .values import here, look, step_size, update_entry
 
 
 class SarsaRun(ControlRun):
@@ -24,6 +25,21 @@ class SarsaRun(ControlRun):
         super().check()
         if not 0 <= self.next_action < self.env.n_actions:
             raise ValueError("the next action is out of range")
+
+
+@compiled
+def _table_loop(run: SarsaRun) -> None:
+    """`_loop` for one-step Sarsa on a table of states, epsilon-greedy, which is spared the tests of other options."""
+    env, q = run.env, run.weights
+    while proceed(run):
+        if env.elapsed == 0:
+            run.next_action = explore(run, q[env.state], env, run.rng)
+        state, action = env.state, run.next_action
+        target, terminated, _ = step(run, action)
+        if not terminated:
+            run.next_action = epsilon_greedy(q[env.state], env, value_at(run.exploration, run.steps), run.rng)
+            target += run.gamma * q[env.state, as_index(run.next_action)]
+        update_entry(run, state, action, target, step_size(run), 1.0)
 
 
 @compiled
@@ -69,9 +85,11 @@ class Sarsa(Control):
     ) -> None:
         setup, n_step = Setup(env, gamma, seed), checked_n_step(n_step)
         start = initial_values, initial_weights
+        expected, lam = _checks.flag("expected", expected), _checks.fraction("lam", lam)
+        simple = features is None and temperature is None and n_step == 1 and not (lam or expected)
         run = SarsaRun(
-            loop=_loop,
-            expected=_checks.flag("expected", expected),
+            loop=_table_loop if simple else _loop,
+            expected=expected,
             **exploration_fields(epsilon, temperature),
             **value_fields(
                 setup, setup.env.n_actions, features, learning_rate, *start, n_step=n_step, lam=lam, trace=trace
