@@ -40,13 +40,13 @@ def score(agent, env_id, episodes=100):
 
 
 def defaults(seed):
-    for env_id in ("CartPole-v1", "Acrobot-v1"):
+    for env_id, checkpoints in [("CartPole-v1", (50, 100, 150, 300)), ("Acrobot-v1", (50, 100, 150))]:
         agent, scores = rl.DQN(env_id, seed=seed), []
-        for steps in (50_000, 50_000, 50_000, 150_000):
-            agent.learn(steps, progress=False)
+        for thousands in checkpoints:
+            agent.learn(1000 * thousands - agent.steps, progress=False)
             own = agent.steps != 150_000  # the compiled twin is much quicker, and does for the other checkpoints
             scores.append(agent.evaluate(100).returns.mean() if own else score(agent, env_id))
-        print(env_id, seed, "at 50k, 100k, 150k, 300k:", np.round(scores, 1), flush=True)
+        print(env_id, seed, f"at {checkpoints} thousand steps:", np.round(scores, 1), flush=True)
 
 
 def until_reached(learn, greedy_return, steps, goal, stop):
