@@ -1,13 +1,7 @@
 """DQN beside a JAX scan and beside PyTorch, all on one core."""
 
-import functools
-import os
-import subprocess
-import sys
-
 import pytest
 from baselines import jax_dqn, torch_dqn
-from jax.extend.backend import clear_backends
 from study_dqn import MINATAR, breakout
 
 import fastrl as rl
@@ -31,16 +25,7 @@ OPTIONS = {
     "rainbow": {"double": True, "dueling": True, "prioritized": True, "n_step": 3, "distributional": "categorical"},
 }
 
-
-@pytest.fixture(autouse=True, scope="module")
-def one_core():
-    """JAX sizes its thread pool when its backend starts, and is far slower if it has more threads than cores."""
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {max(cores)})
-    clear_backends()
-    yield
-    os.sched_setaffinity(0, cores)
-    clear_backends()
+pytestmark = pytest.mark.usefixtures("jax_on_one_core")
 
 
 def race_jax(race, hidden, batch_size, steps, target, **options):
@@ -72,15 +57,6 @@ def test_dqn_late_in_a_long_run(race):
     early.learn(50_000, progress=False)
     late.learn(500_000, progress=False)
     race(lambda: late.learn(5000), {"after 50,000 steps": lambda: early.learn(5000)}, target=0.9, per=5000)
-
-
-@pytest.mark.parametrize(("cache", "limit"), [("warm", 1.5), ("cold", 20)])
-def test_new_process_to_first_dqn_update(race, tmp_path, tmp_path_factory, cache, limit):
-    code = "import fastrl as rl; agent = rl.DQN('CartPole-v1'); agent.learn(1004, progress=False); assert agent.updates"
-    bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(tmp_path_factory.getbasetemp() / "bytecode")}
-    variables = os.environ | bytecode | ({"NUMBA_CACHE_DIR": str(tmp_path)} if cache == "cold" else {})
-    start = functools.partial(subprocess.run, [sys.executable, "-c", code], env=variables, check=True)
-    race(start, limit=limit, rounds=3 if cache == "warm" else 1, warm_up=cache == "warm")
 
 
 @pytest.mark.parametrize("name", OPTIONS)

@@ -59,57 +59,70 @@ cdef inline void draw_by_priority(Ring* ring, int64_t* rows, int64_t count, doub
         weight[i] = <float>pow(least / ring.tree.sums[0][rows[i]], beta)
 
 
-cdef inline void copy_items(char* out, char** rows, int64_t offset, int64_t nbytes, int64_t count) noexcept nogil:
+cdef inline void copy_items(
+    char* out, char** rows, int64_t offset, int64_t nbytes, int64_t count, int64_t stride
+) noexcept nogil:
     cdef int64_t i
     for i in range(count):
-        memcpy(out + i * nbytes, rows[i] + offset, nbytes)
+        memcpy(out + i * stride, rows[i] + offset, nbytes)
 
 
 cdef inline void copy_ends(
-    char* out, char** rows, int64_t offset, int64_t nbytes, int64_t count, int64_t piece
+    char* out, char** rows, int64_t offset, int64_t nbytes, int64_t count, int64_t stride, int64_t piece
 ) noexcept nogil:
     """Copy items of one to two pieces as a first and a last piece, which may overlap."""
     cdef int64_t i
     for i in range(count):
-        memcpy(out + i * nbytes, rows[i] + offset, piece)
-        memcpy(out + (i + 1) * nbytes - piece, rows[i] + offset + nbytes - piece, piece)
+        memcpy(out + i * stride, rows[i] + offset, piece)
+        memcpy(out + i * stride + nbytes - piece, rows[i] + offset + nbytes - piece, piece)
 
 
-cdef inline void gather(char* out, char** rows, int64_t offset, int64_t nbytes, int64_t count) noexcept nogil:
+cdef inline void gather(
+    char* out, char** rows, int64_t offset, int64_t nbytes, int64_t count, int64_t stride
+) noexcept nogil:
     """Copy one column. A memcpy of constant size compiles to a move, so small sizes have branches of their own."""
     if nbytes == 1:
-        copy_items(out, rows, offset, 1, count)
+        copy_items(out, rows, offset, 1, count, stride)
     elif nbytes == 4:
-        copy_items(out, rows, offset, 4, count)
+        copy_items(out, rows, offset, 4, count, stride)
     elif nbytes == 8:
-        copy_items(out, rows, offset, 8, count)
+        copy_items(out, rows, offset, 8, count, stride)
     elif nbytes == 16:
-        copy_items(out, rows, offset, 16, count)
+        copy_items(out, rows, offset, 16, count, stride)
     elif 8 < nbytes < 16:
-        copy_ends(out, rows, offset, nbytes, count, 8)
+        copy_ends(out, rows, offset, nbytes, count, stride, 8)
     elif 16 < nbytes <= 32:
-        copy_ends(out, rows, offset, nbytes, count, 16)
+        copy_ends(out, rows, offset, nbytes, count, stride, 16)
     elif 32 < nbytes <= 64:
-        copy_ends(out, rows, offset, nbytes, count, 32)
+        copy_ends(out, rows, offset, nbytes, count, stride, 32)
     else:
-        copy_items(out, rows, offset, nbytes, count)
+        copy_items(out, rows, offset, nbytes, count, stride)
 
 
-cdef void gather_stack(char* out, const Ring* ring, const Column* column, int64_t row) noexcept nogil:
-    """Copy one stack, from its newest frame back. The episode's first frame fills what is left."""
-    cdef int64_t k = ring.frame_stack
-    cdef const char* frame
-    if column.role == NEXT_OBS:
-        row = (row + ring.links[row].ahead) % ring.n_rows
-        k -= 1
-        memcpy(out + k * column.nbytes, <char*>header(ring, row) + ring.next_obs_offset + column.offset, column.nbytes)
-    while k:
-        k -= 1
-        frame = ring.first_frames[row]
-        if ring.links[row].back:
-            row = behind(ring, row, ring.links[row].back)
-            frame = <char*>header(ring, row) + ring.next_obs_offset
-        memcpy(out + k * column.nbytes, frame + column.offset, column.nbytes)
+cdef void gather_stacks(
+    char* out, const Ring* ring, const Column* column, const int64_t* drawn, int64_t count
+) noexcept nogil:
+    """Copy stacks, from their newest frames back. An episode's first frame fills what is left.
+
+    Each frame is found through the one after it, so the whole batch goes back together and its cache misses overlap.
+    """
+    cdef int64_t[BATCH] rows
+    cdef char* frames[BATCH]
+    cdef int64_t i, k, nbytes = column.nbytes, newest = ring.frame_stack - 1
+    for k in range(newest, -1, -1):
+        for i in range(count):
+            if k == newest:
+                rows[i] = drawn[i]
+            if k == newest and column.role == NEXT_OBS:
+                rows[i] = behind(ring, rows[i], ring.n_rows - ring.links[rows[i]].ahead)
+            elif ring.links[rows[i]].back:
+                rows[i] = behind(ring, rows[i], ring.links[rows[i]].back)
+            else:
+                frames[i] = <char*>ring.first_frames[rows[i]]
+                continue
+            frames[i] = <char*>header(ring, rows[i]) + ring.next_obs_offset
+            prefetch(frames[i] + column.offset)
+        gather(out + k * nbytes, frames, column.offset, nbytes, count, ring.frame_stack * nbytes)
 
 
 cdef inline void copy_out(
@@ -123,11 +136,12 @@ cdef inline void copy_out(
     for c in range(ring.n_columns):
         column = &ring.columns[c]
         if column.role <= NEXT_OBS and ring.frame_stack > 1:
-            for i in range(count):
-                gather_stack(outs[c].data + (done + i) * ring.frame_stack * column.nbytes, ring, column, rows[i])
+            gather_stacks(outs[c].data + done * ring.frame_stack * column.nbytes, ring, column, rows, count)
         else:
             offset = ring.obs_offset if column.role == OBS else ring.next_obs_offset if column.role == NEXT_OBS else 0
-            gather(outs[c].data + done * column.nbytes, starts, offset + column.offset, column.nbytes, count)
+            gather(
+                outs[c].data + done * column.nbytes, starts, offset + column.offset, column.nbytes, count, column.nbytes
+            )
 
 
 cdef int sample(int64_t handle, const View* outs, int64_t n_outs, View ids, double beta, View weight) except -1 nogil:

@@ -102,6 +102,9 @@ class DQN(Agent):
 
         n_outputs = (n_actions + _checks.flag("dueling", dueling)) * width
         network = _network(frames, encoder, hidden, n_outputs, activation, setup.rng)
+        setup.settle(buffer_size=buffer_size, loss=loss, n_atoms=width if kind else None)
+        if isinstance(network, EncodedMLP):
+            setup.settle(encoder=tuple(stage.kind for stage in network.stages))
         target_network, adam = copy.copy(network), Adam(network, max_grad_norm=max_grad_norm)
         head: Head
         if kind == "categorical":
