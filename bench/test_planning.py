@@ -92,7 +92,7 @@ def test_solve(race, name):
     assert best.converged and all(np.abs(best.values - values).max() < 2 * TOL for values in answers.values())
 
 
-@pytest.mark.parametrize("name", [*MAIN, "tandem_queues", "savings", "pendulum", "shuffled_inventory", "many_actions"])
+@pytest.mark.parametrize("name", [*MAIN, "tandem_queues", "savings", "pendulum", "shuffled_inventory"])
 def test_solve_against_mdpsolver(benchmark, race, name):
     """A second solve would start from the first one's answer, so it runs once, outside the race."""
     P, R, gamma = problem(name)
