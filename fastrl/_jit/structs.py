@@ -116,7 +116,7 @@ def _then_require_fields(cls: type[Struct], construct: Any) -> Any:
     def checked(struct: Struct, *positional: Any, **arguments: Any) -> None:
         construct(struct, *positional, **arguments)
         addresses = [name for name, field in cls._fields.items() if not isinstance(field, _Number | _Array)]
-        if type(struct) is cls and (missing := [name for name in addresses if getattr(struct, name) is None]):
+        if type(struct) is cls and (missing := [name for name in addresses if name not in vars(struct)]):
             raise TypeError(f"{cls.__name__} needs a value for {', '.join(missing)}")
 
     return checked
