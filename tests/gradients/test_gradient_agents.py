@@ -186,6 +186,12 @@ def test_divergence_is_reported(agent_class):
 
 
 @each_agent
+def test_diverging_values_are_reported(agent_class):
+    with pytest.raises(FloatingPointError, match="learning_rate"):
+        agent_class("CartPole-v1", activation="relu", critic_learning_rate=1e30, seed=0).learn(10_000)
+
+
+@each_agent
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [

@@ -11,7 +11,7 @@ from ...schedules import Schedule, as_schedule, value_at
 from ..setup import Setup
 from .approximators import add_gradient, deltas_of, evaluate, observe, outputs_of
 from .base import GradientAgent, GradientRun, Parts, look_and_choose
-from .learners import OPTIMIZERS, Learner, descend, learn_from_deltas
+from .learners import OPTIMIZERS, VALUES_DIVERGED, Learner, descend, learn_from_deltas
 from .steps import Steps
 from .sums import clear
 
@@ -47,7 +47,7 @@ def _loop(run: ActorCriticRun) -> None:
         evaluate(critic.function, 0, 2)
         error = reward - run.average_reward + (0.0 if terminated else run.gamma * values[1, 0]) - values[0, 0]
         if not abs(error) < np.inf:
-            raise FloatingPointError("the values are no longer finite: try a lower critic_learning_rate")
+            raise FloatingPointError(VALUES_DIVERGED)
         if run.continuing:
             if terminated:
                 raise ValueError("gamma=None is for tasks that never end, but an episode has terminated")
@@ -100,6 +100,7 @@ class ActorCritic(GradientAgent):
         parts = Parts(setup, hidden, activation, features, theta)
         if optimizer is None:
             optimizer = "adam" if parts.is_network else "sgd"
+        setup.settle(optimizer=optimizer)
         rate, critic_rate = RATES[_checks.choice("optimizer", optimizer, OPTIMIZERS), parts.is_network]
         run = ActorCriticRun(
             loop=_loop,

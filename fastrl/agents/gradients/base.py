@@ -80,6 +80,7 @@ class Parts:
         if not isinstance(hidden, Iterable) or isinstance(hidden, str):
             raise TypeError(f"hidden must be a sequence of layer sizes, such as (64, 64), not {hidden!r}")
         self.hidden = tuple(hidden)
+        setup.settle(hidden=self.hidden)
         if features is not None:
             if self.hidden != () or not fits_table or len(env.control):
                 raise ValueError("features need discrete observations and actions, and no hidden layers")
@@ -119,6 +120,7 @@ class Parts:
     ) -> dict[str, Any]:
         """All but `loop` and `taken`, with room for batches of `rows`."""
         env, optimizer = self.setup.env, _checks.choice("optimizer", optimizer, OPTIMIZERS)
+        self.setup.settle(learning_rate=learning_rate, critic_learning_rate=critic_learning_rate)
         scaler = InputScaler(env.encoding, normalize and self.is_network and not env.encoding.counts.all())
 
         def learner(weights: MLP | Linear, name: str, rate: Any) -> Learner:

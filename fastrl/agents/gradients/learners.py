@@ -11,6 +11,7 @@ from .steps import Steps
 from .sums import Sum, fade, spend
 
 OPTIMIZERS = ("adam", "sgd")
+VALUES_DIVERGED = "the values are no longer finite: try a lower critic_learning_rate"
 DIVERGED = "the weights are no longer finite: try a lower learning_rate, or scale the rewards and observations down"
 
 
@@ -79,6 +80,8 @@ def estimate_values(critic: Approximator, steps: Steps, picks: Ints, values: Vec
         load(critic, steps, batch)
         evaluate(critic, 0, len(batch))
         for row in range(len(batch)):
+            if not abs(outputs[row, 0]) < np.inf:
+                raise FloatingPointError(VALUES_DIVERGED)
             values[as_index(batch[row])] = outputs[row, 0]
 
 

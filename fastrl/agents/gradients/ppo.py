@@ -218,6 +218,7 @@ class PPO(GradientAgent):
         if rollout_steps is None:
             rollout_steps = max(DEFAULT_ROLLOUT // len(envs), 16)
         size = len(envs) * _checks.count("rollout_steps", rollout_steps)
+        setup.settle(n_envs=len(envs), rollout_steps=rollout_steps)
         batch_size = min(_checks.count("batch_size", batch_size), size)
         rate, critic_rate = RATES[parts.is_network] if learning_rate is None else (learning_rate, learning_rate)
         run = PPORun(

@@ -7,10 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ... import _checks, kernels
-from ..._jit import Index, Ints, Matrix, Random, as_index, call, compiled, draw_seeds, inlined, vector_at
+from ..._jit import Index, Ints, Matrix, as_index, call, compiled, inlined, vector_at
 from ...envs.interface import NO_LIMIT
 from ...envs.run import out_of_time, proceed, step
 from ...schedules import Schedule
+from ..progress import play_episodes
 from ..setup import Setup
 from .approximators import add_gradient, deltas_of, evaluate, load, outputs_of, share_inputs
 from .base import GradientAgent, GradientRun, Parts, flushed, look_and_choose
@@ -58,9 +59,12 @@ class ReinforceRun(GradientRun):
         if not self.has_activations and self.length:
             _recall_activations(self)
         self.has_activations = True
-        if self.env.endless or (self.env.elapsed > SUSPICIOUS_LENGTH and not self.env.has_time_limit):
-            message = "REINFORCE learns only when episodes end, and these do not: set max_steps, or use ActorCritic"
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+        if not self.env.has_time_limit and (self.env.endless or self.env.elapsed > SUSPICIOUS_LENGTH):
+            self.complain_of_endless_episodes()
+
+    def complain_of_endless_episodes(self) -> None:
+        message = "REINFORCE learns only when episodes end, and these do not: set max_steps, or use ActorCritic"
+        warnings.warn(message, RuntimeWarning, stacklevel=5)
 
     def check(self) -> None:
         super().check()
@@ -237,6 +241,9 @@ def _catch_up(run: MinibatchRun) -> bool:
 class Estimation(ReinforceRun):
     estimates: Matrix
 
+    def complain_of_endless_episodes(self) -> None:
+        raise ValueError("an estimate needs a whole episode, and these do not end: give max_steps")
+
 
 @compiled
 def _estimate(run: Estimation) -> None:
@@ -308,36 +315,24 @@ class REINFORCE(GradientAgent):
         """
         own, shape = self._run, self.theta.shape
         episodes = _checks.count("episodes", episodes, 1, max(MOST_ESTIMATED_NUMBERS // self.theta.size, 1))
-        if seed is None:
-            seed = self._draws.next_evaluation_seed()
-        env_seed, policy_seed = draw_seeds(seed, 2)
-        env = self._source.open(env_seed, fresh=True)
-        if max_steps is not None:
-            env.max_steps = min(env.max_steps, _checks.count("max_steps", max_steps))
-            env.endless = False
-        if env.endless:
-            raise ValueError("no episode of this environment can end: give max_steps")
-        rows = _piece_length(env, own.actor.function.is_network)
+        rows = _piece_length(own.env, own.actor.function.is_network)
         # Copies, because a backward pass writes into the weights' `grads`.
         learners = {
             name: Learner(copy.deepcopy(learner.function.with_rows(rows)), learner.learning_rate, "sgd", None)
             for name, learner in zip(("actor", "critic"), own.learners(), strict=False)
         }
-        run = Estimation(
-            loop=_estimate,
-            env=env,
-            rng=Random(state=policy_seed),
-            gamma=own.gamma,
-            head=type(own.head)(own.env, rows, temperature=own.head.temperature, ent_coef=own.head.ent_coef),
-            taken=Steps(env, rows),
-            has_critic=own.has_critic,
-            unbiased=own.unbiased,
-            estimates=np.zeros((episodes, self.theta.size)),
-            **learners,
-        )
-        for _ in run.drive(NO_LIMIT, episodes):
-            if env.elapsed > SUSPICIOUS_LENGTH and not env.has_time_limit:
-                raise ValueError(f"an episode has not ended after {SUSPICIOUS_LENGTH:,} steps: give max_steps")
+        # Unlike in evaluate, no limit stands in for a missing one: it would bias the estimates.
+        with self._apart_from_training(None, seed, NO_LIMIT if max_steps is None else max_steps) as fields:
+            run = Estimation(
+                loop=_estimate,
+                head=type(own.head)(own.env, rows, temperature=own.head.temperature, ent_coef=own.head.ent_coef),
+                taken=Steps(own.env, rows),
+                has_critic=own.has_critic,
+                unbiased=own.unbiased,
+                estimates=np.zeros((episodes, self.theta.size)),
+                **learners | fields,
+            )
+            play_episodes(run, episodes, "estimating")
         if not np.isfinite(run.estimates).all():
             raise FloatingPointError("a gradient estimate is infinite in float32: scale the rewards down")
         return run.estimates.reshape(episodes, *shape)
