@@ -4,7 +4,7 @@ A matrix with a row of features for each state needs no class: pass it as `featu
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -88,6 +88,13 @@ class Coder(Struct):
         if self.kind != ROWS:
             return max(self.n_tilings, 1)
         return float(sp.csr_array((self.value**2, self.index, self.first)).sum(axis=1).max())
+
+
+def with_bounds(features: Grid | TileCoding, space: Any) -> Grid | TileCoding:
+    """The same features, with the space's bounds written in where none were given."""
+    low, high = _bounds(space)
+    low, high = (own if given is None else given for own, given in [(low, features.low), (high, features.high)])
+    return replace(features, low=np.array(low), high=np.array(high))
 
 
 def make_coder(features: Any, encoding: Encoding) -> Coder:

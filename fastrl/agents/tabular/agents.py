@@ -12,11 +12,10 @@ from ...spaces import standardise
 from ..acting import Actor
 from ..base import Agent
 from ..onnx_graph import Graph
-from ..setup import Setup
 from .arguments import fill_weights
 from .exploration import ValuePolicy
 from .export import add_tile_values
-from .policies import FixedPolicy, PredictionRun, every_observation
+from .policies import FixedPolicy, every_observation
 from .values import Sight, ValueRun, locate, read
 
 
@@ -93,12 +92,6 @@ class Prediction(ValueAgent):
     """Learns the state values of a fixed policy."""
 
     stochastic = True
-
-    def __init__(self, setup: Setup, run: PredictionRun) -> None:
-        super().__init__(setup, run)
-        for name, policy in [("policy", run.target), ("behavior", run.behavior)]:
-            if self._arguments.get(name) is not None and policy.stated is not None:
-                self._arguments[name] = policy.stated  # a function, a dict or an agent is saved as its array
 
     def _present(self, columns: Matrix) -> Any:
         return columns[:, 0]

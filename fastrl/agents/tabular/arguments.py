@@ -7,7 +7,7 @@ import numpy as np
 from ... import _checks
 from ..._jit import aligned_zeros
 from ...envs.interface import Env
-from ...features import ROWS, STATES, Coder, make_coder
+from ...features import ROWS, STATES, Coder, make_coder, with_bounds
 from ...mdp import MDP
 from ...mdp.storage import real_array
 from ...schedules import Schedule, Visits, as_schedule, visits
@@ -47,6 +47,8 @@ def value_fields(
 ) -> dict[str, Any]:
     """The fields of a `TrailRun`. `n_columns` is 0 for state values, and `n_step` is 0 for Monte Carlo."""
     coder = make_coder(features, setup.env.encoding)
+    if coder.n_tilings:
+        setup.settle(features=with_bounds(features, setup.env.encoding.space))
     shape = coder.n_features, max(n_columns, 1) * (1 + double)
     if shape[0] * shape[1] > MOST_WEIGHTS:
         raise ValueError(
@@ -74,6 +76,7 @@ def value_fields(
 
     if learning_rate is None:
         learning_rate = table_rate if coder.is_table else 0.1 / coder.largest_square()
+        setup.settle(learning_rate=learning_rate)
     if isinstance(learning_rate, Visits):
         if not coder.is_table:
             raise ValueError("a learning_rate by visits needs a table, a Grid or an Aggregation, not these features")
@@ -87,9 +90,14 @@ def checked_n_step(n_step: Any) -> int:
     return _checks.count("n_step", n_step, 1, MOST_N_STEP)
 
 
-def exploration_fields(epsilon: Any, temperature: Any, default_epsilon: float = DEFAULT_EPSILON) -> dict[str, Any]:
+def exploration_fields(
+    setup: Setup, epsilon: Any, temperature: Any, default_epsilon: float = DEFAULT_EPSILON
+) -> dict[str, Any]:
     if temperature is None:
-        return {"exploration": as_schedule("epsilon", default_epsilon if epsilon is None else epsilon, 1)}
+        if epsilon is None:
+            epsilon = default_epsilon
+            setup.settle(epsilon=epsilon)
+        return {"exploration": as_schedule("epsilon", epsilon, 1)}
     refuse_together(epsilon=epsilon is not None, temperature=True)
     schedule = as_schedule("temperature", temperature)
     _checks.positive("temperature", min(schedule.start, schedule.end))

@@ -111,7 +111,7 @@ class DynaQ(Control):
             loop=_loop,
             planning_steps=_checks.count("planning_steps", planning_steps, 0, MOST_PLANNING_STEPS),
             model=Model(*fields["weights"].shape),
-            **exploration_fields(epsilon, temperature),
+            **exploration_fields(setup, epsilon, temperature),
             **fields,
         )
         super().__init__(setup, run)

@@ -37,6 +37,7 @@ def _make_returns(setup: Setup, fields: dict[str, Any], features: Any, first_vis
     first_visit = features is None if first_visit is None else _checks.flag("first_visit", first_visit)
     if first_visit and features is not None:
         raise ValueError("first_visit and features cannot be combined: with features every visit counts")
+    setup.settle(first_visit=first_visit)
     return Returns(
         piece=ENDLESS_PIECE if setup.env.endless else LONGEST_PIECE,
         last_seen=np.zeros(fields["weights"].shape if first_visit else (0, 0)),
@@ -158,6 +159,7 @@ class MCPrediction(Prediction):
                 "or with features other than a Grid or an Aggregation"
             )
         weighted = averages and importance != "ordinary" and behavior is not None
+        setup.settle(importance="weighted" if weighted else "ordinary")
         run = MCPredictionRun(
             loop=_prediction_loop,
             returns=_make_returns(setup, fields, features, first_visit, weighted),
@@ -204,7 +206,7 @@ class MCControl(Control):
             loop=_control_loop,
             returns=_make_returns(setup, fields, features, first_visit, False),
             exploring_starts=exploring_starts,
-            **exploration_fields(epsilon, temperature, 0.0 if exploring_starts else DEFAULT_EPSILON),
+            **exploration_fields(setup, epsilon, temperature, 0.0 if exploring_starts else DEFAULT_EPSILON),
             **fields,
         )
         super().__init__(setup, run)

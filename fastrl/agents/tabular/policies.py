@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -44,8 +44,6 @@ class FixedPolicy(Policy):
     ask: PythonCall  # from `obs` to `row`
     obs: Vector
     row: Vector  # the probabilities for the latest observation
-
-    stated: ClassVar[Any] = None  # the array that this policy was made from, if any
 
     def __init__(self, env: Env, table: tuple[Matrix, Matrix] | None, function: Any, sample: bool = True) -> None:
         super().__init__(choose=_draw if sample else _likeliest, row=np.zeros(env.n_actions))
@@ -178,9 +176,8 @@ def _fixed_policy(name: str, policy: Any, setup: Setup) -> FixedPolicy:
     else:
         raise TypeError(f"on {env.encoding.space}, {name} must be a function of the observation, an agent or 'random'")
     table = real_array(name, table).copy()
-    fixed = FixedPolicy(env, _checked_table(name, table, env, mdp), None)
-    vars(fixed).update(stated=table)
-    return fixed
+    setup.settle(**{name: table})  # a function, a dict or an agent is saved as its array
+    return FixedPolicy(env, _checked_table(name, table, env, mdp), None)
 
 
 def _in_labels(policy: Any, mdp: MDP) -> Any:

@@ -96,7 +96,7 @@ class QLearning(Control):
         run = ControlRun(
             loop=_double_loop if double else _table_loop if simple else _loop,
             double=double,
-            **exploration_fields(epsilon, temperature, DEFAULT_EPSILON),
+            **exploration_fields(setup, epsilon, temperature, DEFAULT_EPSILON),
             **value_fields(setup, setup.env.n_actions, features, learning_rate, *start, double=double, **options),
         )
         super().__init__(setup, run)

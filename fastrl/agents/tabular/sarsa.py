@@ -90,7 +90,7 @@ class Sarsa(Control):
         run = SarsaRun(
             loop=_table_loop if simple else _loop,
             expected=expected,
-            **exploration_fields(epsilon, temperature),
+            **exploration_fields(setup, epsilon, temperature),
             **value_fields(
                 setup, setup.env.n_actions, features, learning_rate, *start, n_step=n_step, lam=lam, trace=trace
             ),
