@@ -10,7 +10,7 @@ from ...nn.vectors import LANES
 from .steps import check_range
 
 TABLE_BLOCK = 16  # a cache line, and a whole number of vectors on any processor
-FADED = 2.0**-24  # float32 could not tell so small a share of a gradient from nothing
+FADED = 2.0**-20  # so small a share of a step is lost when it is added to a float32 weight
 NEGLIGIBLE = 1e-20  # a fading entry is set to 0 at this size, so that it never turns denormal
 
 
