@@ -199,6 +199,8 @@ cdef inline void recur_wide(Steps* steps, floating* out) noexcept nogil:
     cdef Tile tile
     cdef int64_t i, count, end = steps.rewards.size, inner = end - steps.width
     cdef floating* later
+    cdef floating[BLOCK] sums  # of all results, so a NaN stays in them; cheaper here than to look at each tile again
+    memset(sums, 0, sizeof(sums))
     while end:
         count = min(end - inner if end > inner else end, <int64_t>TILE)
         tile = read_tile(steps, end - count, count, end > inner, &spare[0])
@@ -208,9 +210,9 @@ cdef inline void recur_wide(Steps* steps, floating* out) noexcept nogil:
         while i >= BLOCK:
             i -= BLOCK
             fetch_block(tile, i - DISTANCE // <int64_t>sizeof(floating), out)
-            step_block(tile, i, BLOCK, later + i, out + end + i)
-        step_block(tile, 0, i, later, out + end)
-        look_for_nan(steps, out + end, count)
+            step_block(tile, i, BLOCK, later + i, out + end + i, &sums[0])
+        step_block(tile, 0, i, later, out + end, &sums[0])
+    look_for_nan(steps, &sums[0], BLOCK)
 
 
 cdef inline void fetch_block(Tile tile, int64_t first, floating* kind) noexcept nogil:
@@ -225,13 +227,14 @@ cdef inline void fetch_block(Tile tile, int64_t first, floating* kind) noexcept 
 
 
 cdef inline void step_block(
-    Tile tile, int64_t first, int64_t count, const floating* later, floating* out
+    Tile tile, int64_t first, int64_t count, const floating* later, floating* out, floating* sums
 ) noexcept nogil:
     cdef floating[BLOCK] term, decay
     cdef int64_t k
     terms(tile, first, count, &term[0], &decay[0], out)
     for k in range(count):
         term[k] += times(decay[k], <floating>later[k])
+        sums[k] += term[k]
     memcpy(out, term, count * sizeof(floating))
 
 
