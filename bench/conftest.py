@@ -1,5 +1,6 @@
 """The `race` fixture, which times fastrl beside its baselines, and the table of ratios that ends a run."""
 
+import itertools
 import os
 import statistics
 import time
@@ -35,7 +36,7 @@ def race(benchmark, request):
         row["baselines"] = {name: statistics.median(times) / per for name, times in seconds.items()}
         row["limit"] = limit + min(row["baselines"].values()) if beyond_baseline else limit
         benchmark.extra_info.update(row)
-        ROWS.append((request.node.name.removeprefix("test_"), row))
+        ROWS.append((request.path.name, request.node.name.removeprefix("test_"), row))
 
     return run
 
@@ -58,16 +59,24 @@ def duration(seconds):
     return f"{seconds / (scale or 1e-9):.3g} {unit}"
 
 
+def markdown(name, row):
+    ratio = min(row["baselines"].values(), default=0) / row["ours"]
+    target, met = "", True
+    if row["limit"]:
+        target, met = duration(row["limit"]), row["ours"] <= row["limit"]
+    elif row["target"]:
+        target, met = f"{row['target']:.3g}x", ratio >= row["target"]
+    baselines = ", ".join(f"{peer} {duration(seconds)}" for peer, seconds in row["baselines"].items())
+    cells = [f"`{name}`", duration(row["ours"]), baselines, f"{ratio:.3g}x" if ratio else "", target]
+    return f"| {' | '.join(cells)}{'' if met else ' **missed**'} |"
+
+
 def pytest_terminal_summary(terminalreporter):
+    """The tables of docs/performance.md."""
     terminalreporter.section("fastrl against the fastest baseline (medians)")
-    for name, row in ROWS:
-        line = f"{name:<58}{duration(row['ours']):>9}"
-        if row["limit"]:
-            line += f"  limit {duration(row['limit'])} {'met' if row['ours'] <= row['limit'] else 'MISSED'}"
-        if row["baselines"]:
-            ratio = min(row["baselines"].values()) / row["ours"]
-            line += f"{ratio:8.2f}x"
-            if row["target"]:
-                line += f"  target {row['target']:.3g}x {'met' if ratio >= row['target'] else 'MISSED'}"
-            line += "  | " + ", ".join(f"{peer} {duration(seconds)}" for peer, seconds in row["baselines"].items())
-        terminalreporter.write_line(line)
+    for suite, rows in itertools.groupby(ROWS, key=lambda entry: entry[0]):
+        terminalreporter.write_line(
+            f"\n{suite}\n\n| Case | fastrl | Baselines | Ratio | Target |\n|---|---|---|---|---|"
+        )
+        for _, name, row in rows:
+            terminalreporter.write_line(markdown(name, row))
