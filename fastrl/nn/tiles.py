@@ -17,7 +17,7 @@ LINEAR, RELU, TANH, RELU_SLOPE, TANH_SLOPE = range(5)
 FROM_ZERO, FROM_BIAS, FROM_OUT = range(3)
 
 # For each width in vectors, the heights of its tiles. The tallest spills no register, and the rest finish the rows.
-HEIGHTS = (
+HEIGHTS: dict[int, tuple[int, ...]] = (
     {1: (8, 4, 1), 2: (8, 4, 1), 3: (6, 2, 1), 4: (4, 2, 1)}
     if REGISTERS == 32
     else {1: (8, 4, 1), 2: (6, 2, 1), 3: (4, 2, 1)}
