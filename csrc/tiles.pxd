@@ -3,6 +3,8 @@
 
 from libc.string cimport memcpy
 
+from machine cimport dispatched
+
 from fastrl._core.views cimport *
 
 cdef enum:
@@ -25,21 +27,31 @@ cdef inline void convert(const number* source, wanted* target, int64_t count) no
 
 
 cdef inline const wanted* numbers(View view, int64_t start, int64_t count, wanted* spare) noexcept nogil:
-    cdef int64_t i
     if view.dtype == dtype_of(spare):
         return <wanted*>view.data + start
-    if view.dtype == FLOAT32:
-        convert(<float*>view.data + start, spare, count)
-    elif view.dtype == FLOAT64:
-        convert(<double*>view.data + start, spare, count)
-    elif view.dtype == INT64 or view.dtype == UINT64 and <wanted>0.5 == 0:  # too large an index becomes negative
-        convert(<int64_t*>view.data + start, spare, count)
-    elif view.dtype == INT32:
-        convert(<int32_t*>view.data + start, spare, count)
+    convert_numbers(view.data, view.dtype, start, count, spare)
+    return spare
+
+
+# Being dispatched keeps each conversion out of its many callers, which would take minutes to compile with it inside.
+# It takes no View, whose copy on the stack would stall the callers' loops even when nothing is converted.
+cdef inline dispatched convert_numbers(
+    char* data, int16_t dtype, int64_t start, int64_t count, wanted* spare
+) noexcept nogil:
+    cdef int64_t i
+    cdef View view
+    if dtype == FLOAT32:
+        convert(<float*>data + start, spare, count)
+    elif dtype == FLOAT64:
+        convert(<double*>data + start, spare, count)
+    elif dtype == INT64 or dtype == UINT64 and <wanted>0.5 == 0:  # too large an index becomes negative
+        convert(<int64_t*>data + start, spare, count)
+    elif dtype == INT32:
+        convert(<int32_t*>data + start, spare, count)
     else:
+        view.data, view.dtype = data, dtype
         for i in range(count):
             spare[i] = <wanted>number_at(view, start + i)
-    return spare
 
 
 cdef inline void nonzero(const number* source, uint8_t* target, int64_t count) noexcept nogil:
@@ -51,17 +63,23 @@ cdef inline void nonzero(const number* source, uint8_t* target, int64_t count) n
 cdef inline const uint8_t* flags(View view, int64_t start, int64_t count, uint8_t* spare) noexcept nogil:
     if view.dtype <= UINT8:
         return <uint8_t*>view.data + start
-    if view.dtype == FLOAT32:
-        nonzero(<float*>view.data + start, spare, count)
-    elif view.dtype == FLOAT64:
-        nonzero(<double*>view.data + start, spare, count)
-    elif view.dtype <= UINT16:
-        nonzero(<uint16_t*>view.data + start, spare, count)
-    elif view.dtype <= UINT32:
-        nonzero(<uint32_t*>view.data + start, spare, count)
-    else:
-        nonzero(<uint64_t*>view.data + start, spare, count)
+    convert_flags(view.data, view.dtype, start, count, spare)
     return spare
+
+
+cdef inline dispatched convert_flags(
+    char* data, int16_t dtype, int64_t start, int64_t count, uint8_t* spare
+) noexcept nogil:
+    if dtype == FLOAT32:
+        nonzero(<float*>data + start, spare, count)
+    elif dtype == FLOAT64:
+        nonzero(<double*>data + start, spare, count)
+    elif dtype <= UINT16:
+        nonzero(<uint16_t*>data + start, spare, count)
+    elif dtype <= UINT32:
+        nonzero(<uint32_t*>data + start, spare, count)
+    else:
+        nonzero(<uint64_t*>data + start, spare, count)
 
 
 cdef inline int8_t mask(uint8_t flag) noexcept nogil:

@@ -4,7 +4,9 @@ import contextlib
 import json
 import math
 import os
+import struct
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -14,6 +16,9 @@ from ._files import PathLike, replacing
 
 FORMAT = 1
 Arrays = dict[str, np.ndarray]
+
+_LOCAL_HEADER = struct.Struct("<26x2H")  # of a zip entry: the lengths of the name and the extra field that follow it
+_CHUNK_BYTES = 2**18  # still in the cache when its checksum is taken
 
 
 def write(path: PathLike, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
@@ -45,8 +50,8 @@ def _read(file: Any) -> tuple[dict[str, Any], Arrays]:
             raise ValueError("it was not saved by fastrl")
         if sum(entry.file_size for entry in entries.values()) > size:
             raise ValueError("it declares more data than it holds; fastrl's files are not compressed")
-        header = _parse_header(_read_array(archive, entries.pop("header")))
-        return header, {name: _read_array(archive, entry) for name, entry in entries.items()}
+        header = _parse_header(_read_array(file, entries.pop("header")))
+        return header, {name: _read_array(file, entry) for name, entry in entries.items()}
 
 
 def _parse_header(array: np.ndarray) -> dict[str, Any]:
@@ -62,18 +67,26 @@ def _parse_header(array: np.ndarray) -> dict[str, Any]:
     return header
 
 
-def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
-    with archive.open(entry) as member:
-        # NumPy allocates what an array declares before it reads any of it.
-        if np.lib.format.read_magic(member) != (1, 0):
-            raise ValueError(f"{entry.filename} is not a plain array")
-        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
-        if dtype.hasobject:
-            raise ValueError(f"{entry.filename} holds pickled objects, which fastrl never loads")
-        if member.tell() + math.prod(shape) * dtype.itemsize != entry.file_size or math.prod(shape) > entry.file_size:
-            raise ValueError(f"{entry.filename} declares the shape {shape}, but holds {entry.file_size:,} bytes")
-        member.seek(0)
-        array = np.lib.format.read_array(member, allow_pickle=False)
-    if dtype.kind == "b" and array.view(np.uint8).max(initial=0) > 1:
+def _read_array(file: Any, entry: zipfile.ZipInfo) -> np.ndarray:
+    """Straight from the file: `np.load` copies the data once more, and allocates whatever size an array declares."""
+    file.seek(entry.header_offset)
+    start = file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
+    if entry.compress_type != zipfile.ZIP_STORED or np.lib.format.read_magic(file) != (1, 0):
+        raise ValueError(f"{entry.filename} is not a plain array")
+    shape, by_column, dtype = np.lib.format.read_array_header_1_0(file)
+    if dtype.hasobject:
+        raise ValueError(f"{entry.filename} holds pickled objects, which fastrl never loads")
+    n_header, count = file.tell() - start, math.prod(shape)
+    if n_header + count * dtype.itemsize != entry.file_size or count > entry.file_size:
+        raise ValueError(f"{entry.filename} declares the shape {shape}, but holds {entry.file_size:,} bytes")
+
+    file.seek(start)
+    checksum, data = zlib.crc32(file.read(n_header)), np.empty(count * dtype.itemsize, np.uint8)
+    for first in range(0, len(data), _CHUNK_BYTES):
+        chunk = data[first : first + _CHUNK_BYTES]
+        checksum = zlib.crc32(chunk[: file.readinto(chunk)], checksum)
+    if checksum != entry.CRC:
+        raise ValueError(f"it is damaged: {entry.filename} does not match its checksum")
+    if dtype.kind == "b" and data.max(initial=0) > 1:
         raise ValueError(f"{entry.filename} holds a flag that is not 0 or 1")
-    return array
+    return data.view(dtype).reshape(shape, order="F" if by_column else "C")
