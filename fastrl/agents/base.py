@@ -56,7 +56,7 @@ class Agent:
     def __init__(self, setup: Setup, run: Run) -> None:
         self._run: Any = run
         self._source, self._draws = setup.source, setup.draws
-        self._arguments |= setup.settled
+        self._settled = setup.settled
         self._lock = threading.RLock()  # a callback may save the agent, but another thread may not
         self._is_learning = False
         self._actor: Actor | None = None

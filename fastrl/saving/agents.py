@@ -75,6 +75,8 @@ def save_agent(agent: Any, path: PathLike, acting_only: bool) -> None:
     parameters = inspect.signature(type(agent).__init__).parameters.values()
     # Defaults are written out, so that a later change of one does not change a saved agent.
     arguments = {item.name: item.default for item in parameters if item.default is not item.empty} | agent._arguments
+    # A user's subclass may pass others to its base itself, and would not accept them.
+    arguments |= {name: value for name, value in agent._settled.items() if name in arguments}
     values: Arrays = {}
     header |= {
         "class": _name_of(type(agent)),

@@ -228,7 +228,8 @@ def test_an_agent_moves_to_another_environment_with_the_same_spaces(path):
 
 
 class Curious(rl.QLearning):
-    pass
+    def __init__(self, env, curiosity=0.5):
+        super().__init__(env, epsilon=curiosity)
 
 
 def test_a_users_class_must_be_given(path):
