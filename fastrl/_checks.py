@@ -10,6 +10,7 @@ import numpy as np
 Option = TypeVar("Option")
 
 LARGEST_COUNT = 2**62
+SUM_TOLERANCE = 1e-5  # how far probabilities may sum from 1: wide enough for float32, and for thirds to six places
 
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
@@ -45,7 +46,7 @@ def count(name: str, value: Any, low: int = 1, high: int = LARGEST_COUNT) -> int
         if not float(value).is_integer():
             raise ValueError(f"{name} must be a whole number, not {value}")
         value = int(value)
-    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0):
+    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0) > 0:
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     value = operator.index(value)
     if value < low:

@@ -57,7 +57,7 @@ class Evaluate:
     def __call__(self, agent: Any) -> bool:
         resumed = not self.steps and agent.steps > self.every
         if resumed and self._best_path is not None and os.path.exists(self._best_path):
-            self.best_return = self._score(load(self._best_path, agent._source.recipe, agent_class=type(agent)))
+            self.best_return = self._score(load(self._best_path, agent._source.argument, agent_class=type(agent)))
         score = self._score(agent)
         self.steps.append(agent.steps)
         self.returns.append(score)

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from . import _checks
 from ._jit import Ints, Matrix, Struct, Vector, aligned_copy, inlined, select
 from ._jit.blocks import BLOCK, first_lanes, floor, load, store
-from .spaces import Encoding
+from .spaces import Encoding, leaves
 
 __all__ = ["Aggregation", "Grid", "TileCoding"]
 
@@ -161,8 +161,10 @@ def _row_coder(features: Any, n_states: int) -> Coder:
 
 def _bounds(space: Any) -> Any:
     """The low and the high of each component. Whole numbers get half a unit on each side, for cells of equal share."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        return np.hstack([_bounds(part) for part in (space.values() if isinstance(space, spaces.Dict) else space)])
+    return np.hstack([_leaf_bounds(leaf) for _, leaf in leaves(space)])
+
+
+def _leaf_bounds(space: Any) -> Any:
     if isinstance(space, spaces.Box):
         low, high = space.low, space.high
     elif isinstance(space, spaces.MultiBinary):

@@ -12,9 +12,10 @@ import numpy as np
 from gymnasium import spaces
 
 from ._core.reading import Reader
-from ._jit import Ints, Struct, Vector, Vector32, as_index, compiled, inlined
+from ._jit import Ints, Matrix, Struct, Vector, Vector32, as_index, compiled, inlined
 
 MOST_COMPONENTS = 2**24
+MOST_LISTED_COMPONENTS = 2**30  # of all the states together
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
@@ -131,6 +132,17 @@ class Encoding(Struct):
         batch = self.observations(rows)
         return batch.tolist() if isinstance(self.space, spaces.Discrete) else batch
 
+    def require_states(self, table: str, instead: str) -> None:
+        """Raise unless states are numbered. `table` is what a user has asked for, and `instead` what will work."""
+        if not self.n_states:
+            raise TypeError(f"{table} is a table only for discrete observations, not {self.space}: use {instead}")
+
+    def every_row(self) -> Matrix:
+        """The observation of each state in turn, as `rows` would give it."""
+        if self.n_states * len(self.counts) > MOST_LISTED_COMPONENTS:
+            raise ValueError(f"{self.space} has {self.n_states:,} states, too many to list: ask about some of them")
+        return np.stack(np.unravel_index(np.arange(self.n_states), self.counts), 1) + self.firsts.astype(float)
+
     def _is_whole(self, item: Any) -> bool:
         """Whether a list's item is a whole observation, and not the first part of a Tuple given as a list."""
         if isinstance(self.space, spaces.Dict):
@@ -199,3 +211,8 @@ def action_sizes(space: Any) -> tuple[int, int]:
     if isinstance(space, spaces.Box) and space.dtype.kind == "f" and space.low.size:
         return 1, space.low.size
     raise TypeError(f"the action space {space} is not supported: use Discrete, or a Box of floats")
+
+
+def first_action_of(space: Any) -> int:
+    """The value of the action that loops number 0."""
+    return int(space.start) if isinstance(space, spaces.Discrete) else 0

@@ -4,45 +4,28 @@ Arithmetic mixes blocks and plain numbers. The bits of `lanes` say which numbers
 """
 
 import math
-import operator
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import intrinsic
 
 from .functions import inlined
+from .intrinsics import INT32
+from .simd import RegisterType, emit_intrinsic, emit_reduce, emit_splat
+from .structs import WORD
 
 BLOCK, ALL_LANES = 8, 0xFF
-INT32, WORD = ir.IntType(32), ir.IntType(64)
 VECTOR = ir.VectorType(ir.DoubleType(), BLOCK)
 LOWEST_EXPONENT = -200.0  # far from denormal numbers, and from mattering beside 1
 ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number, and leaves that in the lowest bits
 
 
-class _BlockType(types.Type):
-    pass
+class _BlockType(RegisterType):
+    number, vector = types.float64, VECTOR
 
 
 _BLOCK = _BlockType("block")
-register_model(_BlockType)(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
-
-
-def emit_splat(builder: Any, scalar: Any, width: int = BLOCK) -> Any:
-    single = builder.insert_element(ir.VectorType(scalar.type, width)(None), scalar, INT32(0))
-    return builder.shuffle_vector(single, single, ir.VectorType(INT32, width)(None))
-
-
-def emit_reduce(builder: Any, combine: Callable[[Any, Any], Any], vector: Any) -> Any:
-    """Combine all lanes, and leave the result in each."""
-    width = vector.type.count
-    for level in reversed(range(width.bit_length() - 1)):
-        partners = ir.VectorType(INT32, width)([lane ^ (1 << level) for lane in range(width)])
-        vector = combine(vector, builder.shuffle_vector(vector, vector, partners))
-    return vector
 
 
 def emit_bits(builder: Any, flags: Any) -> Any:
@@ -52,7 +35,9 @@ def emit_bits(builder: Any, flags: Any) -> Any:
 def emit_load(context: Any, builder: Any, kind: Any, array: Any, start: Any, lanes: Any, fill: Any) -> Any:
     width = fill.type.count
     pointer, mask = _pointer(context, builder, kind, array, start, width), _mask(builder, lanes, width)
-    return _llvm(builder, f"masked.load.v{width}f{kind.dtype.bitwidth}.p0", fill.type, pointer, INT32(4), mask, fill)
+    return emit_intrinsic(
+        builder, f"masked.load.v{width}f{kind.dtype.bitwidth}.p0", fill.type, pointer, INT32(4), mask, fill
+    )
 
 
 def _pointer(context: Any, builder: Any, kind: Any, array: Any, start: Any, width: int = BLOCK) -> Any:
@@ -64,38 +49,6 @@ def _mask(builder: Any, lanes: Any, width: int = BLOCK) -> Any:
     return builder.bitcast(builder.trunc(lanes, ir.IntType(width)), ir.VectorType(ir.IntType(1), width))
 
 
-def _llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), arguments)
-
-
-def _as_blocks(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
-    return [
-        value if kind == _BLOCK else emit_splat(builder, context.cast(builder, value, kind, types.float64))
-        for kind, value in zip(kinds, values, strict=True)
-    ]
-
-
-def _define(function: Any, instruction: str) -> None:
-    class Typing(AbstractTemplate):
-        key = function
-
-        def generic(self, arguments: Any, keywords: Any) -> Any:
-            return _BLOCK(*arguments) if _BLOCK in arguments else None
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return getattr(builder, instruction)(*_as_blocks(context, builder, signature.args, values), flags=["contract"])
-
-    infer_global(function)(Typing)
-    for pair in [(_BlockType, _BlockType), (_BlockType, types.Number), (types.Number, _BlockType)]:
-        lower_builtin(function, *pair)(emit)
-
-
-for _name in ("add", "sub", "mul"):
-    _define(getattr(operator, _name), f"f{_name}")
-    _define(getattr(operator, f"i{_name}"), f"f{_name}")
-
-
 @inlined
 def first_lanes(count: int) -> int:
     return (1 << min(count, BLOCK)) - 1
@@ -103,7 +56,7 @@ def first_lanes(count: int) -> int:
 
 @intrinsic
 def splat(typing_context: Any, number: Any) -> Any:
-    return _BLOCK(types.float64), lambda context, builder, _, values: emit_splat(builder, values[0])
+    return _BLOCK(types.float64), lambda context, builder, _, values: emit_splat(builder, values[0], BLOCK)
 
 
 @intrinsic
@@ -111,7 +64,9 @@ def load(typing_context: Any, array: Any, start: Any, lanes: Any, fill: Any) -> 
     """A block of a contiguous float64 array, by flat index. The other lanes get `fill`; their memory is not read."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return emit_load(context, builder, array, values[0], values[1], values[2], emit_splat(builder, values[3]))
+        return emit_load(
+            context, builder, array, values[0], values[1], values[2], emit_splat(builder, values[3], BLOCK)
+        )
 
     return _BLOCK(array, types.int64, types.int64, types.float64), emit
 
@@ -129,7 +84,7 @@ def store(typing_context: Any, array: Any, start: Any, count: Any, block: Any) -
             with partial:
                 mask = _mask(builder, builder.sub(builder.shl(WORD(1), values[2]), WORD(1)))
                 name = f"masked.store.v{BLOCK}{'i' if whole else 'f'}64.p0"
-                _llvm(builder, name, ir.VoidType(), numbers, pointer, INT32(8), mask)
+                emit_intrinsic(builder, name, ir.VoidType(), numbers, pointer, INT32(8), mask)
         return context.get_dummy_value()
 
     return types.none(array, types.int64, types.int64, _BLOCK), emit
@@ -137,7 +92,9 @@ def store(typing_context: Any, array: Any, start: Any, count: Any, block: Any) -
 
 @intrinsic
 def floor(typing_context: Any, block: Any) -> Any:
-    return _BLOCK(_BLOCK), lambda context, builder, _, values: _llvm(builder, f"floor.v{BLOCK}f64", VECTOR, *values)
+    return _BLOCK(_BLOCK), lambda context, builder, _, values: emit_intrinsic(
+        builder, f"floor.v{BLOCK}f64", VECTOR, *values
+    )
 
 
 @intrinsic
@@ -165,7 +122,7 @@ def above(typing_context: Any, block: Any, bound: Any) -> Any:
     """The lanes that exceed `bound`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return emit_bits(builder, builder.fcmp_ordered(">", values[0], emit_splat(builder, values[1])))
+        return emit_bits(builder, builder.fcmp_ordered(">", values[0], emit_splat(builder, values[1], BLOCK)))
 
     return types.int64(_BLOCK, types.float64), emit
 
@@ -175,7 +132,7 @@ def where_above(typing_context: Any, test: Any, bound: Any, if_true: Any, if_fal
     """`np.where(test > bound, if_true, if_false)`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        left, right, *choices = _as_blocks(context, builder, signature.args, values)
+        left, right, *choices = _BLOCK.emit_operands(context, builder, signature.args, values)
         return builder.select(builder.fcmp_ordered(">", left, right), *choices)
 
     return _BLOCK(test, bound, if_true, if_false), emit

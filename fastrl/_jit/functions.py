@@ -22,10 +22,9 @@ from numba.extending import intrinsic, lower_builtin, register_jitable
 from .._core import runtime
 from .annotations import signature_of
 from .cache import enable_cache, is_cacheable
+from .structs import WORD
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-WORD = ir.IntType(64)
 
 for _name, _address in runtime.SYMBOLS.items():
     llvmlite.binding.add_symbol(_name, _address)

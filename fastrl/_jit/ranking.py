@@ -12,7 +12,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .blocks import BLOCK, INT32, WORD, emit_bits, emit_load, emit_reduce, emit_splat
+from .blocks import BLOCK, emit_bits, emit_load
+from .intrinsics import INT32
+from .simd import emit_reduce, emit_splat
+from .structs import WORD
 
 SPAN = 4 * BLOCK
 

@@ -1,6 +1,5 @@
 """Asking a policy about observations that come from Python."""
 
-import threading
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from ..envs.interface import Env, Policy, Senses, recall_mask
 from ..spaces import standardise
 
 
-class Actor(Senses):
+class Asker(Senses):
     """Senses that are filled from arrays, with random numbers of their own, so that asking never disturbs training."""
 
     rng: Random
@@ -35,14 +34,13 @@ class Actor(Senses):
         rows, batched = self.encoding.rows(obs)
         actions, details = np.empty(len(rows), np.int64), np.empty((len(rows), n_details))
         masks = self._as_masks(mask, len(rows))
-        with _ONE_AT_A_TIME:
-            _act(self, policy, rows, masks, actions, details)
+        _act(self, policy, rows, masks, actions, details)
         return actions, details, batched
 
     def table(self, policy: Policy, stochastic: bool) -> Any:
         """The action index in every state, or the probabilities if the policy is `stochastic`."""
-        encoding, n_states = self.encoding, self.encoding.n_states
-        rows = np.stack(np.unravel_index(np.arange(n_states), encoding.counts), 1) + encoding.firsts.astype(float)
+        self.encoding.require_states("a policy", "act")
+        rows, n_states = self.encoding.every_row(), self.encoding.n_states
         actions, probs = np.empty(n_states, np.int64), np.empty((n_states, self.n_actions if stochastic else 0))
         _act(self, policy, rows, _NO_MASKS, actions, probs)
         return probs if stochastic else actions
@@ -61,23 +59,22 @@ class Actor(Senses):
 
 
 _NO_MASKS = np.empty((0, 0), bool)
-_ONE_AT_A_TIME = threading.RLock()  # an actor and its policy have one set of working arrays
 
 
 @compiled
-def _act(actor: Actor, policy: Policy, rows: Matrix, masks: FlagTable, actions: Ints, details: Matrix) -> None:
+def _act(asker: Asker, policy: Policy, rows: Matrix, masks: FlagTable, actions: Ints, details: Matrix) -> None:
     """Choose for each row. `details` gets a continuous action, or as many of the probabilities as it has columns."""
-    detail = actor.control if len(actor.control) else actor.probs
-    actor.masked = len(masks) > 0 or len(actor.masks.forbidden) > 0
+    detail = asker.control if len(asker.control) else asker.probs
+    asker.masked = len(masks) > 0 or len(asker.masks.forbidden) > 0
     for row in range(len(rows)):
-        for i in range(len(actor.obs)):
-            actor.obs[i] = rows[row, i]
-        actor.state = standardise(actor.encoding, actor.obs)
+        for i in range(len(asker.obs)):
+            asker.obs[i] = rows[row, i]
+        asker.state = standardise(asker.encoding, asker.obs)
         if len(masks):
-            for action in range(actor.n_actions):
-                actor.allowed[action] = masks[row, action]
-        elif actor.masked:
-            recall_mask(actor)
-        actions[row] = call(policy.choose, policy, actor, actor.rng)
+            for action in range(asker.n_actions):
+                asker.allowed[action] = masks[row, action]
+        elif asker.masked:
+            recall_mask(asker)
+        actions[row] = call(policy.choose, policy, asker, asker.rng)
         for i in range(details.shape[1]):
             details[row, i] = detail[i]

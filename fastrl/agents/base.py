@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import inspect
 import threading
 import warnings
@@ -18,9 +19,9 @@ from ..envs.interface import NO_LIMIT, Policy, check_same_spaces
 from ..envs.python import PythonEnv
 from ..envs.registry import Source
 from ..envs.run import Play, Run
-from .acting import Actor
+from .acting import Asker
 from .onnx_graph import Graph
-from .progress import Progress, play_episodes
+from .progress import RunProgress, drive_to_end
 from .setup import Setup
 
 Callback = Callable[[Any], Any]
@@ -57,10 +58,13 @@ class Agent:
         self._run: Any = run
         self._source, self._draws = setup.source, setup.draws
         self._settled = setup.settled
-        self._lock = threading.RLock()  # a callback may save the agent, but another thread may not
-        self._is_learning = False
-        self._actor: Actor | None = None
         self._policies: dict[bool, Policy] = {}
+        self._make_locks()
+
+    def _make_locks(self) -> None:
+        self._state_lock = threading.RLock()  # a callback may save the agent, but another thread may not
+        self._asking_lock = threading.RLock()  # `act` has one set of working arrays
+        self._is_learning = False
 
     def make_policy(self, sample: bool) -> Policy:
         """The greedy or the sampling policy. It follows the agent as it learns, and has working arrays of its own."""
@@ -71,10 +75,11 @@ class Agent:
         raise TypeError(f"{type(self).__name__} cannot be exported: it does not define add_scores")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_lock"}
+        return {name: value for name, value in vars(self).items() if name not in ("_state_lock", "_asking_lock")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.RLock(), _is_learning=False)
+        vars(self).update(state)
+        self._make_locks()
 
     @property
     def env(self) -> Any:
@@ -100,10 +105,16 @@ class Agent:
 
         That is each state's greedy action index, or (states, actions) probabilities if the agent is `stochastic`.
         """
-        env = self._run.env
-        if not env.encoding.n_states:
-            raise TypeError(f"a policy is a table only for discrete observations, not {env.encoding.space}: use act")
-        return Actor(env, Random()).table(self.make_policy(self.stochastic), self.stochastic)
+        return self._spare_asker().table(self.make_policy(self.stochastic), self.stochastic)
+
+    @functools.cached_property
+    def _asker(self) -> Asker:
+        """The one that answers `act`. Hold `_asking_lock` to use it."""
+        return Asker(self._run.env, self._draws.acting)
+
+    def _spare_asker(self) -> Asker:
+        """For questions that must not use up the random numbers of `act`."""
+        return Asker(self._run.env, Random())
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} after {self.steps:,} steps and {self._run.episodes:,} episodes>"
@@ -137,10 +148,7 @@ class Agent:
         if steps is None and run.env.endless:
             raise ValueError("no episode of this environment can end: give steps, or give the environment max_steps")
 
-        with (
-            self._turn_to_learn(),
-            contextlib.closing(Progress(run, type(self).__name__, steps, episodes, show)) as bar,
-        ):
+        with self._turn_to_learn(), RunProgress(run, type(self).__name__, steps, episodes, show) as bar:
             run.prepare()
             first = run.episodes
             last_step = NO_LIMIT if steps is None else min(run.steps + steps, NO_LIMIT)
@@ -150,7 +158,7 @@ class Agent:
                 for _ in run.drive(min([last_step, *due]), last_episode):
                     if run.recorded > kept:
                         run.keep_latest(kept)
-                    bar.update()
+                    bar.follow()
                 ending = run.steps >= last_step or run.episodes >= last_episode
                 answers = [function(self) for function, every in callbacks if ending or run.steps % every == 0]
                 if not ending and any(isinstance(answer, bool | np.bool_) and answer for answer in answers):
@@ -179,12 +187,12 @@ class Agent:
 
     @contextlib.contextmanager
     def _while_still(self) -> Iterator[None]:
-        if not self._lock.acquire(blocking=False):
+        if not self._state_lock.acquire(blocking=False):
             raise RuntimeError("this agent is already learning, or being saved, in another thread")
         try:
             yield
         finally:
-            self._lock.release()
+            self._state_lock.release()
 
     def act(self, obs: Any, *, sample: bool = False, mask: Any = None) -> Any:
         """The greedy action for one observation or a batch, or with `sample` one drawn as in training.
@@ -192,10 +200,9 @@ class Agent:
         `mask` is true for the allowed actions. Without it, a discrete observation gets the mask last seen there.
         """
         sample = _checks.flag("sample", sample)
-        if self._actor is None:
-            self._actor = Actor(self._run.env, self._draws.acting)
         policy = self._policies.get(sample) or self._policies.setdefault(sample, self.make_policy(sample))
-        return self._actor.act(policy, obs, mask)
+        with self._asking_lock:
+            return self._asker.act(policy, obs, mask)
 
     def evaluate(
         self,
@@ -215,7 +222,7 @@ class Agent:
         sample = self.stochastic if sample is None else _checks.flag("sample", sample)
         with self._apart_from_training(env, seed, max_steps) as fields:
             play = Play(policy=self.make_policy(sample), **fields)
-            play_episodes(play, episodes, "evaluating")
+            drive_to_end(play, "evaluating", episodes=episodes)
         return play.history()
 
     @contextlib.contextmanager

@@ -4,6 +4,7 @@ from .._jit import Flags, Random, Vector, Vector32, as_index, below, inlined, se
 from .._jit.blocks import BLOCK, first_lanes
 from .._jit.ranking import SPAN, block_max, block_ties, count_bits, lowest_bit, span_max, span_ties
 from ..envs.interface import Senses
+from ..envs.random_actions import any_action
 
 Scores = Vector | Vector32
 
@@ -91,30 +92,5 @@ def fair_greedy(scores: Scores, senses: Senses, rng: Random) -> int:
 
 
 @inlined
-def any_action(senses: Senses, rng: Random) -> int:
-    """One of the allowed actions, each as likely as the others."""
-    if not senses.masked:
-        return below(rng, senses.n_actions)
-    n_allowed = 0
-    for action in range(senses.n_actions):
-        n_allowed += senses.allowed[action]
-    skip, action = below(rng, n_allowed), 0
-    while skip or not senses.allowed[action]:
-        skip -= senses.allowed[action]
-        action += 1
-    return action
-
-
-@inlined
 def epsilon_greedy(scores: Scores, senses: Senses, epsilon: float, rng: Random) -> int:
     return any_action(senses, rng) if uniform(rng) < epsilon else fair_greedy(scores, senses, rng)
-
-
-@inlined
-def draw_action(probs: Scores, rng: Random, total: float = 1.0) -> int:
-    """An action drawn from `probs`, which sum to `total`. Rounding never lands on one of probability 0."""
-    rest, chosen = uniform(rng) * total, 0
-    for action in range(len(probs)):
-        chosen = select((rest >= 0) & (probs[action] > 0), action, chosen)
-        rest -= probs[action]
-    return as_index(chosen)

@@ -9,7 +9,7 @@ import numpy as np
 from .._core.reading import Reader
 from .._jit import call, compiled
 from .._jit.user_code import unchecked_entry
-from .policies import read_action, read_control
+from .faults import read_action, read_control
 from .registry import resolve
 from .sights import Sights, put
 from .stepping import Stepper, advance, check_forbidden, permitted
@@ -40,7 +40,6 @@ class CompiledEnv(gymnasium.Env):
         self._continuous, self._masked = len(single.env.control) > 0, single.env.masked
         self._actions = range(single.first_action, single.first_action + single.env.n_actions)
         self._control_reader = Reader(self.action_space.shape)
-        self._rng: Any = None  # the generator that the environment is drawing from
         self._can_step = False
         self._bind()
 
@@ -60,9 +59,7 @@ class CompiledEnv(gymnasium.Env):
         if options:
             raise ValueError(f"this environment's reset takes no options, but was given {options!r}")
         super().reset(seed=seed)
-        if self._rng is not self.np_random:
-            self._rng = self.np_random
-            self._single.draw_from(self._rng)
+        self._single.draw_from(self.np_random)
         self._can_step = False
         _reset(self._single)
         self._can_step = True

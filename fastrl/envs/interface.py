@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._jit import Flags, FlagTable, Index, Random, Struct, Vector, inlined
-from ..spaces import Encoding, action_sizes, standardise
+from ..spaces import Encoding, action_sizes, first_action_of, standardise
 
 NO_LIMIT = 2**62
 MOST_ACTIONS = 2**24
@@ -96,6 +96,9 @@ class Env(Senses):
         """Called before a loop runs. Returns False if something else has disturbed the episode under way."""
         return True
 
+    def release(self) -> None:
+        """Called after a loop has run, if it `runs_python`."""
+
 
 class Policy(Struct):
     """A way of choosing actions. `choose` returns an allowed action, or fills `control` and returns 0."""
@@ -107,7 +110,7 @@ def check_same_spaces(own: Senses, other: Senses) -> None:
     """Raise unless what was learned in `own` can act in `other`."""
     if not own.encoding.matches(other.encoding):
         raise ValueError(f"the agent learned on observations of {own.encoding.space}, not {other.encoding.space}")
-    layouts = [(env.n_actions, env.action_space.shape, getattr(env.action_space, "start", 0)) for env in (own, other)]
+    layouts = [(env.n_actions, env.action_space.shape, first_action_of(env.action_space)) for env in (own, other)]
     if layouts[0] != layouts[1]:
         raise ValueError(f"the agent learned with actions of {own.action_space}, not {other.action_space}")
 

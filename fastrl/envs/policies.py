@@ -10,26 +10,24 @@ from gymnasium import spaces
 from numba import types
 from numba.extending import is_jitted
 
+from .._checks import SUM_TOLERANCE
 from .._jit import (
     Ints,
     Matrix,
     PythonCall,
     Random,
     Vector,
-    as_index,
-    below,
     call_python,
     compiled,
-    inlined,
-    select,
     uniform,
 )
 from .._jit.generators import GENERATOR, checked
 from .._jit.user_code import EntryPoint, jit, refuse_global_generators, result_type, shaped
+from ..spaces import first_action_of
+from .faults import read_action, read_control
 from .interface import Env, Policy, Senses, check_same_spaces
+from .random_actions import any_action, draw_action
 from .sights import Sights, put
-
-SUM_TOLERANCE = 1e-6
 
 
 def as_policy(policy: Any, model: Any, env: Env, seed: int, sample: bool | None = None) -> Policy:
@@ -47,32 +45,7 @@ def as_policy(policy: Any, model: Any, env: Env, seed: int, sample: bool | None 
         return PythonFunction(policy, env, seed)
     if isinstance(policy, Mapping) and hasattr(model, "policy"):
         policy = model.policy(policy)
-    return Table(getattr(policy, "policy", policy), env, getattr(model, "terminal", None))
-
-
-@inlined
-def any_action(senses: Senses, rng: Random) -> int:
-    """One of the allowed actions, each as likely as the others."""
-    if not senses.masked:
-        return below(rng, senses.n_actions)
-    n_allowed = 0
-    for action in range(senses.n_actions):
-        n_allowed += senses.allowed[action]
-    skip, action = below(rng, n_allowed), 0
-    while skip or not senses.allowed[action]:
-        skip -= senses.allowed[action]
-        action += 1
-    return action
-
-
-@inlined
-def draw_action(probs: Any, rng: Random) -> int:
-    """An action drawn from `probs`. Rounding never lands on one of probability 0."""
-    rest, chosen = uniform(rng), 0
-    for action in range(len(probs)):
-        chosen = select((rest >= 0) & (probs[action] > 0), action, chosen)
-        rest -= probs[action]
-    return as_index(chosen)
+    return TablePolicy(getattr(policy, "policy", policy), env, getattr(model, "terminal", None))
 
 
 @compiled
@@ -107,7 +80,7 @@ def _choose_controls(policy: RandomControls, senses: Senses, rng: Random) -> int
     return 0
 
 
-class Table(Policy):
+class TablePolicy(Policy):
     """An action index, or the probabilities of the actions, for each state. Rows of terminal states are ignored."""
 
     actions: Ints
@@ -138,12 +111,12 @@ class Table(Policy):
 
 
 @compiled
-def _look_up(policy: Table, senses: Senses, rng: Random) -> int:
+def _look_up(policy: TablePolicy, senses: Senses, rng: Random) -> int:
     return policy.actions[senses.state]
 
 
 @compiled
-def _draw_from_table(policy: Table, senses: Senses, rng: Random) -> int:
+def _draw_from_table(policy: TablePolicy, senses: Senses, rng: Random) -> int:
     return draw_action(policy.probs[senses.state], rng)
 
 
@@ -168,7 +141,7 @@ class PythonFunction(Policy):
         super().__init__(choose=_ask_python, sights=Sights(env, 1, False))
         observation, space = self.sights.copier(0), env.action_space
         extra = (np.random.default_rng(seed),) if _wants_rng(function) else ()
-        first, continuous = int(getattr(space, "start", 0)), len(env.control) > 0
+        first, continuous = first_action_of(space), len(env.control) > 0
 
         def ask() -> None:
             action = function(observation(), *extra)
@@ -187,32 +160,6 @@ def _ask_python(policy: PythonFunction, senses: Senses, rng: Random) -> int:
     return policy.action
 
 
-def read_action(action: Any, space: Any) -> int:
-    """A discrete action as users give it: an int, a bool, a whole float, or an array that holds one of them."""
-    if type(action) is not int:
-        array = np.asarray(action)
-        if array.size != 1 or array.dtype.kind not in "biuf":
-            raise TypeError(f"an action of {space} must be one whole number, not {action!r}")
-        action = array.item()
-    if action not in range(space.start, space.start + space.n):
-        raise BadAction(f"{action!r} is not an action of {space}")
-    return int(action)
-
-
-def read_control(action: Any, space: Any) -> Any:
-    """A continuous action as a flat array."""
-    array = np.asarray(action)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"an action of {space} must hold numbers, not {action!r}")
-    if array.shape != space.shape and (array.size != space.low.size or array.ndim > 1):
-        raise ValueError(f"an action of {space} has shape {space.shape}, not {array.shape}")
-    return array.ravel()
-
-
-class BadAction(IndexError, ValueError):
-    pass
-
-
 class CompiledFunction(Policy):
     obs: Vector  # a copy in the space's own values, which the function may change
     rng: np.random.Generator
@@ -220,7 +167,7 @@ class CompiledFunction(Policy):
     def __init__(self, function: Any, env: Env, seed: int) -> None:
         space, actions = env.encoding.space, env.action_space
         obs_shape = None if isinstance(space, spaces.Discrete) else space.shape or (len(env.obs),)
-        form = (len(env.obs), obs_shape, len(env.control), int(getattr(actions, "start", 0)), env.encoding.all_real)
+        form = (len(env.obs), obs_shape, len(env.control), first_action_of(actions), env.encoding.all_real)
         known = _COMPILED.setdefault(function, {})
         choose = known.get(form) or known.setdefault(form, _compile_policy(function, *form))
         super().__init__(choose=choose, obs=np.zeros(len(env.obs)), rng=np.random.default_rng(seed))

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 
 from .._core.reading import Reader, StepReader
 from .._jit import PythonCall, Vector, call_python, compiled, inlined
-from ..spaces import Encoding
+from ..spaces import Encoding, first_action_of
 from .controls import Bounds, clip
 from .faults import check_finite, check_reward
 from .interface import NO_LIMIT, Env, accept_observation
@@ -45,7 +45,7 @@ class PythonEnv(Env):
             python_reset=self._reset,
             python_step=self._step_continuous if isinstance(instance.action_space, Box) else self._step,
             bounds=Bounds(instance.action_space),
-            first_action=getattr(instance.action_space, "start", 0),
+            first_action=first_action_of(instance.action_space),
         )
         self.rebind(outcome=np.zeros(MASK + self.n_actions))
         self._mask_reader = Reader((self.n_actions,))
@@ -55,21 +55,29 @@ class PythonEnv(Env):
         self.instance = instance
         self._seeds = np.random.default_rng(seed)
         self._needs_seed = True
+        self._time_limit = _time_limit_of(instance)
+        self._signs_at_release: Any = None
 
     @property
     def has_time_limit(self) -> bool:
-        layer = self.instance
-        while isinstance(layer, gymnasium.Wrapper) and not isinstance(layer, gymnasium.wrappers.TimeLimit):
-            layer = layer.env
-        return isinstance(layer, gymnasium.wrappers.TimeLimit)
+        return self._time_limit is not None
 
     def claim(self) -> bool:
         key = id(self.instance.unwrapped)
-        if _USERS.get(key) is self:
+        if _USERS.get(key) is self and self._signs_of_use() == self._signs_at_release:
             return True
-        # Another run has stepped the instance, and seeded it: carrying on would repeat that run's random numbers.
+        # Whoever else has stepped the instance may have seeded it: carrying on would repeat their random numbers.
         _USERS[key], self._needs_seed = self, True
+        self._signs_at_release = self._signs_of_use()
         return False
+
+    def release(self) -> None:
+        self._signs_at_release = self._signs_of_use()
+
+    def _signs_of_use(self) -> tuple[int | None, str]:
+        """Gymnasium counts no calls, but a reset or a step shows in the time limit's count or in the generator."""
+        bits = getattr(self.instance.unwrapped.np_random, "bit_generator", None)
+        return getattr(self._time_limit, "_elapsed_steps", None), str(bits and bits.state["state"])
 
     def _reset(self) -> None:
         seed = int(self._seeds.integers(2**32)) if self._needs_seed else None
@@ -112,6 +120,12 @@ class PythonEnv(Env):
         self.obs = rows[0]
         if mask is not None and not self._mask_reader.read(np.asarray(mask), self.outcome[MASK:]):
             raise ValueError(f'info["action_mask"] must hold a flag for each of {self.n_actions} actions: {mask!r}')
+
+
+def _time_limit_of(layer: Any) -> Any:
+    while isinstance(layer, gymnasium.Wrapper) and not isinstance(layer, gymnasium.wrappers.TimeLimit):
+        layer = layer.env
+    return layer if isinstance(layer, gymnasium.wrappers.TimeLimit) else None
 
 
 @inlined

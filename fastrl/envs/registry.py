@@ -122,11 +122,11 @@ def open_env(env: Any, seed: int) -> Env:
 class Source:
     """An `env` argument, which can be opened for training and again for evaluation."""
 
-    def __init__(self, recipe: Any) -> None:
-        self.recipe = recipe
-        self.env = resolve(recipe)
+    def __init__(self, argument: Any) -> None:
+        self.argument = argument
+        self.env = resolve(argument)
 
     def open(self, seed: int, *, fresh: bool = False) -> Env:
         """With `fresh`, a Gymnasium environment is a new instance, unless an instance is all that was given."""
-        env = resolve(self.recipe) if fresh and isinstance(self.env, gymnasium.Env) else self.env
+        env = resolve(self.argument) if fresh and isinstance(self.env, gymnasium.Env) else self.env
         return open_env(env, seed)

@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 from .. import _checks
 from .._jit import Flags, Index, Ints, Random, Vector, as_index, call, compiled, draw_seeds
 from .._jit.specialise import specialised
+from ..spaces import first_action_of
 from .controls import Bounds, clip
 from .episodes import Episodes
 from .interface import NO_LIMIT, Policy
-from .policies import CompiledFunction, PythonFunction, any_action, as_policy
+from .policies import CompiledFunction, PythonFunction, as_policy
+from .python import PythonEnv
+from .random_actions import any_action
 from .registry import open_env, resolve
 from .run import Run, proceed, step
 from .sights import Sights, put, room
@@ -138,10 +141,10 @@ class Recorder(Run):
         env = self.env
         if (self.steps + length) * self.step_bytes > MOST_BYTES:
             raise ValueError(f"a rollout of {self.steps + length:,} steps would take over {MOST_BYTES // 2**30} GiB")
-        masked = env.masked or hasattr(env, "instance")  # a Gymnasium environment may show a mask at any step
+        masked = env.masked or isinstance(env, PythonEnv)  # a Gymnasium environment may show a mask at any step
         self.rebind(
             first_step=self.steps,
-            first_action=getattr(env.action_space, "start", 0),
+            first_action=first_action_of(env.action_space),
             obs=Sights(env, length, masked),
             next_obs=Sights(env, length, masked),
             action=room(0 if len(env.control) else length, np.int64),

@@ -45,14 +45,14 @@ class Run(Struct):
     step_limit: int
     episode_limit: int
     finished: bool
-    inside: bool  # still true between calls if an exception ended the last one
+    needs_cut: bool  # whether the episodes under way cannot go on
 
     deadline: float
     last_check: float
     next_check: int
     check_gap: int
 
-    changing: ClassVar[tuple[str, ...]] = ("steps", "episodes", "recorded", "inside")
+    changing: ClassVar[tuple[str, ...]] = ("steps", "episodes", "recorded", "needs_cut")
     growing: ClassVar[tuple[str, ...]] = ("record",)
     unsaved: ClassVar[tuple[str, ...]] = (
         "step_limit",
@@ -97,12 +97,12 @@ class Run(Struct):
             record[: self.recorded] = self.record[: self.recorded]
             self.rebind(record=record)
         for env in envs:
-            self.inside = not env.claim() or self.inside
-        if self.inside:
+            self.needs_cut = not env.claim() or self.needs_cut
+        if self.needs_cut:
             self.cut_episode()
             for env in envs:
                 _abandon_episode(self, env)
-            self.inside = False
+            self.needs_cut = False
 
     def drive(self, step_limit: int, episode_limit: int) -> Iterator[None]:
         """Run the loop until either total is reached, yielding at each pause."""
@@ -111,6 +111,9 @@ class Run(Struct):
         while not self.finished:
             self.prepare()
             enter(self)
+            if self.env.runs_python:
+                for env in self.environments():
+                    env.release()
             yield
 
 
@@ -118,9 +121,9 @@ class Run(Struct):
 def _call_loop(run: Run) -> None:
     run.last_check = clock()
     run.deadline, run.next_check, run.check_gap = run.last_check + SECONDS_PER_CALL, run.steps, 0
-    run.inside = True
+    run.needs_cut = True  # and so it stays if an exception leaves the loop
     call(run.loop, run)
-    run.inside = False
+    run.needs_cut = False
 
 
 @compiled

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from .. import _checks
 from .._jit.params import Params
 from .._jit.user_code import freeze, plain_function, refuse_global_generators, refuse_rebinding
-from ..spaces import MOST_COMPONENTS, Encoding, action_sizes
+from ..spaces import MOST_COMPONENTS, Encoding, action_sizes, first_action_of
 from .recipes import Recipe, with_changed_params
 from .simulated import Form, InterpretedEnv, Program, SimulatedEnv
 
@@ -147,7 +147,7 @@ def _form_of(state_size: int, encoding: Encoding, action_space: Any, check_bound
         real_obs=encoding.all_real,
         single_obs=encoding.dtypes == {np.dtype(np.float32)},
         n_actions=n_actions,
-        first_action=int(getattr(action_space, "start", 0)),
+        first_action=first_action_of(action_space),
         n_controls=n_controls,
         control_shape=action_space.shape or (1,),
         check_bounds=check_bounds,

@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import _checks
 from .._jit import Struct, as_index, call, inlined
+from ..spaces import first_action_of
 from .interface import Env
 from .registry import open_env
 from .simulator import Simulator
@@ -20,14 +21,18 @@ class Stepper(Struct):
 
     def __init__(self, model: Any, forbidden: str) -> None:
         self.model = model
+        self._rng: np.random.Generator | None = None  # the one that the environment is drawing from
         super().__init__(
             env=open_env(model, 0),
-            first_action=getattr(model.action_space, "start", 0),
+            first_action=first_action_of(model.action_space),
             strict=check_forbidden(forbidden) == "raise",
         )
 
     def draw_from(self, rng: np.random.Generator) -> None:
         """A simulator gets the generator itself, so that a twin starts where Gymnasium's own version does."""
+        if rng is self._rng:
+            return
+        self._rng = rng
         if isinstance(self.model, Simulator):
             self.env.rebind(rng=rng)
         else:

@@ -12,7 +12,7 @@ from .. import _checks
 from .._jit import Flags, Index, Ints, Vector, as_index, call, compiled, inlined
 from .._jit.specialise import specialised
 from .._jit.user_code import unchecked_entry
-from .policies import BadAction
+from .faults import BadAction
 from .registry import resolve
 from .sights import Sights, put
 from .simulated import INLINED, SimulatedEnv
@@ -91,7 +91,6 @@ class CompiledVectorEnv(VectorEnv):
         self.action_space = batch_space(self.single_action_space, n_envs)
         self._continuous, self._masked = len(copies.env.control) > 0, copies.env.masked
         self._manual = autoreset_mode is AutoresetMode.DISABLED
-        self._rng: Any = None  # the generator that the environment is drawing from
         self._can_step = False
         self._bind()
 
@@ -131,9 +130,7 @@ class CompiledVectorEnv(VectorEnv):
         elif seed is not None and not isinstance(seed, int):
             seed = int(_checks.generator(seed).integers(2**63))
         super().reset(seed=seed)
-        if self._rng is not self.np_random:
-            self._rng = self.np_random
-            self._copies.draw_from(self._rng)
+        self._copies.draw_from(self.np_random)
         self._can_step = False
         _reset(self._copies, chosen)
         self._can_step = True

@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 
 from .. import _checks
 from .._files import PathLike
-from ..agents.progress import QUIET_SECONDS
+from .._progress import QUIET_SECONDS
 from ..envs.registry import Source
 from .fingerprints import fingerprint
 from .results import Results

@@ -8,9 +8,9 @@ import numpy as np
 
 from .. import _checks
 from .._core.explore import Explorer
+from .._progress import Progress
 from .arrays import sort_pairs
 from .labels import MAX_ACTIONS, MAX_STATES, Labels, as_list, is_by_label, sorted_labels
-from .progress import Progress
 from .storage import Bools, Ints, Table, bool_array, one_label, read_terminal, real_array, starts, terminal_labels
 
 

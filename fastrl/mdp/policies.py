@@ -7,10 +7,11 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from .._checks import SUM_TOLERANCE
 from .._core.model import Model
 from .arrays import BadIndex, index_array
 from .labels import UnknownLabel, is_by_label
-from .storage import SUM_TOLERANCE, Bools, Floats, Ints, Storage, any_array, owners, real_array, starts
+from .storage import Bools, Floats, Ints, Storage, any_array, owners, real_array, starts
 
 
 def to_matrix(model: Model, pairs: Ints) -> Any:

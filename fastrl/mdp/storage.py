@@ -15,8 +15,6 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 
-SUM_TOLERANCE = 1e-5
-
 
 class Outcomes(NamedTuple):
     """What simulation draws from. State s and action a have the outcomes first[s * A + a]:first[s * A + a + 1]."""
@@ -258,6 +256,6 @@ def read_start(states: Labels, start: Any, start_probs: Any) -> Floats | None:
     if not (probs >= 0).all():
         state = int((probs >= 0).argmin())
         raise ValueError(f"start_probs gives state {states.labels[state]!r} a probability of {probs[state]}")
-    if abs(probs.sum() - 1) > SUM_TOLERANCE:
+    if abs(probs.sum() - 1) > _checks.SUM_TOLERANCE:
         raise ValueError(f"start_probs sums to {probs.sum():.7g}, not 1")
     return probs / probs.sum()

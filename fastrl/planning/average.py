@@ -7,15 +7,15 @@ import numpy as np
 from .. import _checks
 from .._core.bellman import Sweeper, q_values
 from .._core.model import Model
+from .._progress import Progress
 from ..mdp import MDP
 from ..mdp.policies import of_pairs
-from ..mdp.progress import Progress
 from ..mdp.storage import Floats, Ints, owners
 from . import methods
 from .arguments import OVERFLOW, model_of
 from .chains import RecurrentClasses
 from .evaluation import chain_of
-from .iteration import DEFAULT_MAX_ITER, Run
+from .iteration import DEFAULT_MAX_ITER, Solver
 from .results import AverageReward, warn_unconverged
 
 SAME_GAIN = 1e-11  # gains count as equal if they differ by less than this share of the rewards behind them
@@ -101,7 +101,7 @@ def solve_average_reward(
         greedy = Sweeper(model, 0.0)
         greedy.improve()
         roughly = 0.01 * greedy.size
-        warm = Run(model, None, None, WARM_START_GAMMA, roughly, max_iter=500, progress=bar)
+        warm = Solver(model, None, None, WARM_START_GAMMA, roughly, max_iter=500, progress=bar)
         warm.iterate(methods.adaptive)
         pairs, seen, iterations = warm.sweeper.pairs, set(), 0
         while True:

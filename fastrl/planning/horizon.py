@@ -6,8 +6,8 @@ import numpy as np
 
 from .. import _checks
 from .._core.bellman import backup
+from .._progress import Progress
 from ..mdp import MDP
-from ..mdp.progress import Progress
 from ..mdp.storage import Floats, Ints
 from .arguments import MAX_SCHEDULE_ENTRIES, OVERFLOW, model_of, state_values
 from .results import Schedule

@@ -10,8 +10,8 @@ import numpy as np
 from .._core.bellman import Sweeper
 from .._core.graphs import absorbing, search_back
 from .._core.model import Model
+from .._progress import Progress
 from ..mdp.policies import of_pairs
-from ..mdp.progress import Progress
 from ..mdp.storage import Bools, Floats, Ints
 from .arguments import OVERFLOW
 from .bounds import change_range, cost_bound, error_range, span_bound
@@ -24,7 +24,7 @@ LONG_EPISODE, LONGEST_EPISODE = 1e7, 1e12  # steps
 MAX_ROUGH_EVALUATIONS = 200  # of policies that take longer still
 
 
-class Run:
+class Solver:
     """One solver's work on one model. With gamma = 1, the model must have no cycle that is free to roam.
 
     A method is a generator. It yields whenever it wants a Bellman sweep, and returns if it has nothing left to try.
@@ -60,7 +60,7 @@ class Run:
             if pairs is None:
                 self.sweeper.pairs[:] = self.ending_pairs
 
-    def iterate(self, method: Callable[["Run"], Iterator[int]]) -> None:
+    def iterate(self, method: Callable[["Solver"], Iterator[int]]) -> None:
         """Run until the answer is proven, or cannot get better. Each yield gives the iterations to count."""
         sweeper, least, last_gain = self.sweeper, math.inf, 0
         for sweeps, count in enumerate(method(self)):

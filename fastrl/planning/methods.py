@@ -1,4 +1,4 @@
-"""The algorithms. Each is a generator that `Run.iterate` drives: each yield asks for one Bellman sweep."""
+"""The algorithms. Each is a generator that `Solver.iterate` drives: each yield asks for one Bellman sweep."""
 
 import math
 from collections.abc import Iterator
@@ -10,55 +10,55 @@ from ..mdp.policies import of_pairs
 from ..mdp.storage import Floats
 from .bounds import change_range
 from .extrapolation import Extrapolation
-from .iteration import Run
+from .iteration import Solver
 from .linear import MANY_STATES, LinearSystem
 
 FEW_STATES = 1500  # with fewer, to order them costs more than it saves
 FOLLOWS = 12  # sweeps under the policy after each greedy one, in Gauss-Seidel
 
 
-def value_iteration(run: Run) -> Iterator[int]:
-    return modified_policy_iteration(run, evaluation_sweeps=0)
+def value_iteration(solver: Solver) -> Iterator[int]:
+    return modified_policy_iteration(solver, evaluation_sweeps=0)
 
 
-def modified_policy_iteration(run: Run, evaluation_sweeps: int) -> Iterator[int]:
-    sweeper = run.sweeper
-    if run.given_policy:
+def modified_policy_iteration(solver: Solver, evaluation_sweeps: int) -> Iterator[int]:
+    sweeper = solver.sweeper
+    if solver.given_policy:
         sweeper.follow(evaluation_sweeps)
     # Values that are far too high fall only by a cycle's cost each sweep. Once news of the endings has had time to
     # reach every state, a greedy policy that still cycles shows that, and any policy that ends gives better values.
-    patience = 2 * run.model.n_states + 1000 if run.gamma == 1 else math.inf
+    patience = 2 * solver.model.n_states + 1000 if solver.gamma == 1 else math.inf
     while True:
         yield 1
-        if run.iterations >= patience:
+        if solver.iterations >= patience:
             patience *= 2
-            if run.make_policy_end():
-                run.evaluate()
+            if solver.make_policy_end():
+                solver.evaluate()
         sweeper.follow(evaluation_sweeps)
 
 
-def policy_iteration(run: Run) -> Iterator[int]:
-    sweeper = run.sweeper
-    if not run.given_policy:
+def policy_iteration(solver: Solver) -> Iterator[int]:
+    sweeper = solver.sweeper
+    if not solver.given_policy:
         yield 0
     # A first policy that knows where the rewards are saves an improvement for each step of the way to them.
-    if not run.given_policy and not run.given_values:
-        if run.gamma == 1:
-            sweeper.pairs[:] = run.ending_pairs
-        elif run.model.sweep_cost < 40 * run.model.n_states or mostly_level(sweeper.values):
-            run.find_order()
-            start_below(run)
-            gauss_seidel(run, sweeps=2)
+    if not solver.given_policy and not solver.given_values:
+        if solver.gamma == 1:
+            sweeper.pairs[:] = solver.ending_pairs
+        elif solver.model.sweep_cost < 40 * solver.model.n_states or mostly_level(sweeper.values):
+            solver.find_order()
+            start_below(solver)
+            gauss_seidel(solver, sweeps=2)
     corrections = 0
     while True:
-        run.evaluate()
+        solver.evaluate()
         held = sweeper.pairs.copy()
         yield 0
-        if run.gamma == 1:
-            run.make_policy_end()
+        if solver.gamma == 1:
+            solver.make_policy_end()
         if not np.array_equal(held, sweeper.pairs):
-            run.iterations += 1
-        elif run.exact or corrections == 5:
+            solver.iterations += 1
+        elif solver.exact or corrections == 5:
             return
         else:
             corrections += 1
@@ -68,58 +68,58 @@ def mostly_level(values: Floats) -> bool:
     return 2 * int(np.count_nonzero(values == np.median(values))) > len(values)
 
 
-def adaptive(run: Run) -> Iterator[int]:
+def adaptive(solver: Solver) -> Iterator[int]:
     """Three stages, each taken up only when the one before is seen to be slow on this model."""
     yield 1
-    if run.gamma < 1 and not run.all_but_undiscounted:
-        yield from cheap_evaluations(run)
-    elif run.gamma == 1 and not run.given_values:  # greed for the first reward may take ages to end an episode
-        run.sweeper.pairs[:] = run.ending_pairs
-    yield from quick_exact_evaluations(run)
-    yield from exact_evaluations(run, quick=False)
+    if solver.gamma < 1 and not solver.all_but_undiscounted:
+        yield from cheap_evaluations(solver)
+    elif solver.gamma == 1 and not solver.given_values:  # greed for the first reward may take ages to end an episode
+        solver.sweeper.pairs[:] = solver.ending_pairs
+    yield from quick_exact_evaluations(solver)
+    yield from exact_evaluations(solver, quick=False)
 
 
-def cheap_evaluations(run: Run) -> Iterator[int]:
+def cheap_evaluations(solver: Solver) -> Iterator[int]:
     """Policy iteration while a policy is a narrow band, and otherwise its modified form while the chain mixes fast."""
-    sweeper, model = run.sweeper, run.model
+    sweeper, model = solver.sweeper, solver.model
     dense, mixes_fast = model.runs and model.longest_row == model.n_states > 30, True
     while True:
-        sweeps_first = dense and mixes_fast and run.iterations < 5  # dense models tend to mix within a few steps
-        band = None if sweeps_first else Band.factor(model, sweeper.pairs, run.gamma, narrow_band_cost(run))
+        sweeps_first = dense and mixes_fast and solver.iterations < 5  # dense models tend to mix within a few steps
+        band = None if sweeps_first else Band.factor(model, sweeper.pairs, solver.gamma, narrow_band_cost(solver))
         if band:
             sweeper.values[:] = band.solve(of_pairs(model.reward, sweeper.pairs))
-        mixes_fast = not band and follow_policy(run)
+        mixes_fast = not band and follow_policy(solver)
         yield 1
-        lagging = not mixes_fast or (run.iterations > 2 and run.residual * run.steps > 1e5 * run.tol)
-        if not band and lagging and (model.longest_row <= 1 or heads_for_goal(run)):
+        lagging = not mixes_fast or (solver.iterations > 2 and solver.residual * solver.steps > 1e5 * solver.tol)
+        if not band and lagging and (model.longest_row <= 1 or heads_for_goal(solver)):
             return
         # Early policies often mix worse than the best one, so they get some patience.
-        if not mixes_fast and (run.iterations > 16 or not (band or sweeper.switched > model.n_states / 100)):
+        if not mixes_fast and (solver.iterations > 16 or not (band or sweeper.switched > model.n_states / 100)):
             return
 
 
-def narrow_band_cost(run: Run) -> float:
-    return 20 * run.model.policy_cost + 4 * run.model.sweep_cost + 1e5
+def narrow_band_cost(solver: Solver) -> float:
+    return 20 * solver.model.policy_cost + 4 * solver.model.sweep_cost + 1e5
 
 
-def heads_for_goal(run: Run) -> bool:
+def heads_for_goal(solver: Solver) -> bool:
     """Whether the best state is at a sink, far from the others. Then value flows one way, which suits Gauss-Seidel."""
-    sweeper = run.sweeper
-    if run.model.n_states < FEW_STATES or not run.sinks.any():
+    sweeper = solver.sweeper
+    if solver.model.n_states < FEW_STATES or not solver.sinks.any():
         return False
     best = np.where(sweeper.pairs >= 0, sweeper.values, -np.inf).argmax(0, keepdims=True)
-    if run.gamma < 1 and not run.sinks[np.append(run.model.rows(sweeper.pairs[best])[1], best)].any():
+    if solver.gamma < 1 and not solver.sinks[np.append(solver.model.rows(sweeper.pairs[best])[1], best)].any():
         return False
-    run.find_order()
-    return run.depth >= 20
+    solver.find_order()
+    return solver.depth >= 20
 
 
-def follow_policy(run: Run) -> bool:
+def follow_policy(solver: Solver) -> bool:
     """Sweep under the policy for as long as that pays. Returns whether a few hundred sweeps would evaluate it fully."""
-    sweeper, model = run.sweeper, run.model
-    final = max(run.tol / run.steps / 3, model.rounding * sweeper.size)
+    sweeper, model = solver.sweeper, solver.model
+    final = max(solver.tol / solver.steps / 3, model.rounding * sweeper.size)
     share = sweeper.switched / model.n_states  # while many states still switch, precision would be wasted
-    span, goal = run.residual, max(run.residual * min(0.1, 3 * share**2), final)
+    span, goal = solver.residual, max(solver.residual * min(0.1, 3 * share**2), final)
     budget = 12 + model.sweep_cost // model.policy_cost // 3
     sweeps, extrapolate = 3, Extrapolation()
     while True:
@@ -138,41 +138,41 @@ def follow_policy(run: Run) -> bool:
         if budget <= 0 and not (mixes_fast and share < 0.001):
             return mixes_fast
         sweeps = min(max(math.ceil(math.log(span / goal) / rate), 1), max(budget, 10), 4 * sweeps)
-        run.progress.update(run.iterations, residual=span)
+        solver.progress.update(solver.iterations, residual=span)
 
 
-def quick_exact_evaluations(run: Run) -> Iterator[int]:
+def quick_exact_evaluations(solver: Solver) -> Iterator[int]:
     """Solve each policy's equations if that is easy. If not, try Gauss-Seidel."""
-    model = run.model
+    model = solver.model
     if model.longest_row <= 1:  # every system is easy
         return
-    if heads_for_goal(run):
-        band = Band.factor(model, run.sweeper.pairs, run.gamma, narrow_band_cost(run), run.order)
+    if heads_for_goal(solver):
+        band = Band.factor(model, solver.sweeper.pairs, solver.gamma, narrow_band_cost(solver), solver.order)
     else:
         if model.n_states > MANY_STATES:
-            run.find_order()
-        if model.n_states <= MANY_STATES or run.depth < 100:  # Krylov iteration is slow on a deep graph
-            yield from exact_evaluations(run, quick=True)
-            run.find_order()
-        band = LinearSystem(model, run.sweeper.pairs, run.gamma, band_order=run.order).band
+            solver.find_order()
+        if model.n_states <= MANY_STATES or solver.depth < 100:  # Krylov iteration is slow on a deep graph
+            yield from exact_evaluations(solver, quick=True)
+            solver.find_order()
+        band = LinearSystem(model, solver.sweeper.pairs, solver.gamma, band_order=solver.order).band
     if not band:
-        yield from sweeps_in_order(run)
+        yield from sweeps_in_order(solver)
 
 
-def sweeps_in_order(run: Run) -> Iterator[int]:
+def sweeps_in_order(solver: Solver) -> Iterator[int]:
     """Modified policy iteration by Gauss-Seidel, until it has cost as much as LU would on a grid, or is seen to."""
-    model, sweeper = run.model, run.sweeper
-    start_below(run)
+    model, sweeper = solver.model, solver.sweeper
+    start_below(solver)
     allowance, changes = 8 * math.sqrt(model.n_states) * model.policy_cost, [math.inf] * 12
     extrapolate = Extrapolation()
     while allowance > 0:
-        if run.iterations + 1 >= run.max_iter:
+        if solver.iterations + 1 >= solver.max_iter:
             yield 1
-        run.iterations += 1
+        solver.iterations += 1
         before = sweeper.values.copy() if sweeper.switched < model.n_states / 1000 else None
-        cost = model.sweep_cost + sweeper.gauss_seidel(run.order, FOLLOWS) * model.policy_cost / 4
+        cost = model.sweep_cost + sweeper.gauss_seidel(solver.order, FOLLOWS) * model.policy_cost / 4
         allowance -= cost
-        change, goal = max(-sweeper.low, sweeper.high), settled_change(run)
+        change, goal = max(-sweeper.low, sweeper.high), settled_change(solver)
         earlier, changes = changes[0], [*changes[1:], change]
         if change <= goal:
             yield 1
@@ -183,43 +183,43 @@ def sweeps_in_order(run: Run) -> Iterator[int]:
             patience = 4 if sweeper.switched else 0.5  # a settled policy needs only one exact evaluation
             if math.log(change / goal) * cost > patience * rate * allowance:
                 return
-        run.progress.update(run.iterations, residual=change)
+        solver.progress.update(solver.iterations, residual=change)
 
 
-def exact_evaluations(run: Run, quick: bool) -> Iterator[int]:
+def exact_evaluations(solver: Solver, quick: bool) -> Iterator[int]:
     """Policy iteration. An improvement may reach only one step further, so Gauss-Seidel joins in while it helps."""
-    sweeper, due, gap = run.sweeper, 4, 1
+    sweeper, due, gap = solver.sweeper, 4, 1
     while True:
-        system = run.evaluate(quick, tol=run.tol / run.steps / 8 if run.gamma < 1 else 0)
+        system = solver.evaluate(quick, tol=solver.tol / solver.steps / 8 if solver.gamma < 1 else 0)
         if quick and not system.converged:
             return
-        sweeps = max(1, int(system.cost / run.model.sweep_cost / 4))
+        sweeps = max(1, int(system.cost / solver.model.sweep_cost / 4))
         del system  # and its memory
         yield 1
         due -= 1
         if due <= 0:
             improved, held = sweeper.switched, sweeper.pairs.copy()
-            gauss_seidel(run, sweeps)
+            gauss_seidel(solver, sweeps)
             due = gap = 1 if np.count_nonzero(sweeper.pairs != held) > 3 * improved else 2 * gap
 
 
-def start_below(run: Run) -> None:
+def start_below(solver: Solver) -> None:
     """Lower the values to beneath V*. Rising from there, a state takes good news at once and ignores stale values."""
-    low = min(run.sweeper.low, 0.0)
-    run.sweeper.shift(low * (run.gamma * run.steps if run.gamma < 1 else 4 * run.model.n_states))
+    low = min(solver.sweeper.low, 0.0)
+    solver.sweeper.shift(low * (solver.gamma * solver.steps if solver.gamma < 1 else 4 * solver.model.n_states))
 
 
-def settled_change(run: Run) -> float:
-    return max(run.tol / run.steps / 2, run.model.rounding * run.sweeper.size)
+def settled_change(solver: Solver) -> float:
+    return max(solver.tol / solver.steps / 2, solver.model.rounding * solver.sweeper.size)
 
 
-def gauss_seidel(run: Run, sweeps: int) -> None:
+def gauss_seidel(solver: Solver, sweeps: int) -> None:
     """Greedy sweeps in place, up to so many."""
-    sweeper = run.sweeper
-    run.find_order()
+    sweeper = solver.sweeper
+    solver.find_order()
     for _ in range(sweeps):
-        sweeper.gauss_seidel(run.order)
+        sweeper.gauss_seidel(solver.order)
         change = max(-sweeper.low, sweeper.high)
-        if change <= settled_change(run):
+        if change <= settled_change(solver):
             return
-        run.progress.update(run.iterations, residual=change)
+        solver.progress.update(solver.iterations, residual=change)

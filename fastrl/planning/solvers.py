@@ -9,17 +9,17 @@ import numpy as np
 from .. import _checks
 from .._core.bellman import q_values
 from .._core.model import Model
+from .._progress import Progress
 from ..mdp import MDP
 from ..mdp.policies import policy_pairs
-from ..mdp.progress import Progress
 from ..mdp.storage import Floats, Ints, owners
 from . import methods
 from .arguments import model_of, no_finite_value, state_values
 from .episodic import Merger, NoFiniteValue, end_components
-from .iteration import Run
+from .iteration import Solver
 from .results import Solution, warn_unconverged
 
-Method = Callable[[Run], Iterator[int]]
+Method = Callable[[Solver], Iterator[int]]
 
 
 def solve(
@@ -91,28 +91,30 @@ def optimise(
     values = None if values is None else state_values("initial_values", mdp, values)
     pairs = None if policy is None else policy_pairs(mdp._storage, policy)
     with Progress("solving", "iterations", _checks.flag("progress", progress)) as bar:
-        start = partial(Run, gamma=gamma, tol=tol, max_iter=max_iter, progress=bar)
+        start = partial(Solver, gamma=gamma, tol=tol, max_iter=max_iter, progress=bar)
         if gamma < 1:
-            run = start(model, values, pairs)
-            run.iterate(method)
-            values, pairs = run.sweeper.values, run.sweeper.pairs
+            solver = start(model, values, pairs)
+            solver.iterate(method)
+            values, pairs = solver.sweeper.values, solver.sweeper.pairs
         else:
             try:
-                run, values, pairs = total_reward(model, values, pairs, start, method)
+                solver, values, pairs = total_reward(model, values, pairs, start, method)
             except NoFiniteValue as error:
                 raise no_finite_value(mdp, *error.args) from None
-    converged = run.error_bound <= tol
+    converged = solver.error_bound <= tol
     if not converged:
         cause = (
-            f"max_iter={run.max_iter} ended the run" if run.iterations >= run.max_iter else "float64 ran out of digits"
+            f"max_iter={solver.max_iter} ended the run"
+            if solver.iterations >= solver.max_iter
+            else "float64 ran out of digits"
         )
-        warn_unconverged(f"{cause} before tol={tol:g} was proven", run.error_bound, stacklevel=3)
-    return Solution(mdp, gamma, values, run.error_bound, model.actions_of(pairs), converged, run.iterations)
+        warn_unconverged(f"{cause} before tol={tol:g} was proven", solver.error_bound, stacklevel=3)
+    return Solution(mdp, gamma, values, solver.error_bound, model.actions_of(pairs), converged, solver.iterations)
 
 
 def total_reward(
-    model: Model, values: Floats | None, pairs: Ints | None, start: Callable[..., Run], method: Method
-) -> tuple[Run, Floats, Ints]:
+    model: Model, values: Floats | None, pairs: Ints | None, start: Callable[..., Solver], method: Method
+) -> tuple[Solver, Floats, Ints]:
     """Solve with gamma = 1, after merging the cycles that pay nothing."""
     inside, group = end_components(model, model.reward == 0)
     if not inside.any():
@@ -121,15 +123,15 @@ def total_reward(
     values = None if values is None else merger.merge_values(values)
     pairs = None if pairs is None else merger.merge_policy(pairs)
     try:
-        run, values, pairs = without_free_cycles(merger.model, values, pairs, start, method)
+        solver, values, pairs = without_free_cycles(merger.model, values, pairs, start, method)
     except NoFiniteValue as error:
         raise NoFiniteValue(merger.member(error.args[0]), error.args[1]) from None
-    return run, *merger.expand(values, pairs)
+    return solver, *merger.expand(values, pairs)
 
 
 def without_free_cycles(
-    model: Model, values: Floats | None, pairs: Ints | None, start: Callable[..., Run], method: Method
-) -> tuple[Run, Floats, Ints]:
+    model: Model, values: Floats | None, pairs: Ints | None, start: Callable[..., Solver], method: Method
+) -> tuple[Solver, Floats, Ints]:
     """Solve with gamma = 1. A cycle with a positive reward in it may gain, lose or break even on the whole."""
     paying = (model.reward > 0) & ~model.ends
     if paying.any() and (paying & end_components(model, ~model.ends)[0]).any():
@@ -147,11 +149,11 @@ def without_free_cycles(
                 state = int(members[best[members].argmin()])
                 raise NoFiniteValue(state, "it is on a cycle whose rewards cancel out, and ending is worse than that")
             merger = Merger(model.with_rewards(advantage), inside, group, may_rest=False)
-            run = start(merger.model, None, None)
-            run.reward_error = rounding + float(np.abs(advantage[inside]).max())
-            run.iterate(method)
-            values, pairs = merger.expand(run.sweeper.values, run.sweeper.pairs)
-            return run, best + values, pairs
-    run = start(model, values, pairs)
-    run.iterate(method)
-    return run, run.sweeper.values, run.sweeper.pairs
+            solver = start(merger.model, None, None)
+            solver.reward_error = rounding + float(np.abs(advantage[inside]).max())
+            solver.iterate(method)
+            values, pairs = merger.expand(solver.sweeper.values, solver.sweeper.pairs)
+            return solver, best + values, pairs
+    solver = start(model, values, pairs)
+    solver.iterate(method)
+    return solver, solver.sweeper.values, solver.sweeper.pairs

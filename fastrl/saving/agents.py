@@ -67,7 +67,7 @@ def resume(agent: Any, header: dict[str, Any], arrays: Arrays, same_env: bool = 
             Env.check(struct)
         elif struct is not agent._run or not agent._acting_only:  # such a run never enters its loop
             struct.check()
-    agent._run.inside |= not same_env
+    agent._run.needs_cut |= not same_env
 
 
 def save_agent(agent: Any, path: PathLike, acting_only: bool) -> None:
@@ -114,7 +114,7 @@ def load_agent(
     described, absent = header["env"], environments.Absent(header["env"], arrays)
     if source is not None:
         check_same_spaces(PythonEnv(absent, 0), source.open(0))
-    env = environments.recreate(described, arrays) if source is None else source.recipe
+    env = environments.recreate(described, arrays) if source is None else source.argument
     if env is None and not header["acting_only"]:
         raise ValueError("its environment was your own code or was changed by it: pass it as env")
     agent = cls(absent.copy if env is None else env, **arguments, **functions)

@@ -27,7 +27,7 @@ def describe(source: Source, opened: Env, arrays: Arrays) -> dict[str, Any]:
     if isinstance(given, Simulator | gymnasium.Env):
         recipes = {"recipe": getattr(given, "recipe", None), "gymnasium": _plain_instance(given)}
         unchanged = (
-            isinstance(given, Simulator) or isinstance(source.recipe, str | _Maker) or _is_as_made(given, recipes)
+            isinstance(given, Simulator) or isinstance(source.argument, str | _Maker) or _is_as_made(given, recipes)
         )
         return described | (recipes if unchanged else dict.fromkeys(recipes))
     from ..mdp import to_plain

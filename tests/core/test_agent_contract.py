@@ -215,7 +215,7 @@ def test_the_progress_bar_shows_on_long_runs_or_when_asked(capsys, monkeypatch):
     assert capsys.readouterr().err == ""
     agent.learn(1000, progress=True)
     assert "QLearning: 100%" in capsys.readouterr().err
-    monkeypatch.setattr("fastrl.agents.progress.QUIET_SECONDS", 0.001)
+    monkeypatch.setattr("fastrl._progress.QUIET_SECONDS", 0.001)
     agent.learn(2000, callback=lambda agent: time.sleep(0.002))
     assert "QLearning: 100%" in capsys.readouterr().err
 
@@ -297,3 +297,27 @@ def test_schedules():
     assert [exponential(step) for step in (0, 1, 2, 99)] == pytest.approx([1, 0.1, 0.01, 0.01])
     with pytest.raises(ValueError, match="epsilon"):
         rl.QLearning("FrozenLake-v1", epsilon=rl.schedules.linear(2, 0, steps=5))
+
+
+def test_stacked_frames_are_in_the_values_of_the_space():
+    agent = small_dqn(Offset(), frame_stack=2, seed=0)
+    stacks = np.array([[10, 10], [10, 11], [11, 10]])
+    assert agent.act(stacks).tolist() == (agent.q_values(stacks).argmax(1) - 1).tolist()
+
+
+def test_ppo_copies_a_simulator_that_is_not_compiled():
+    def reset(state, params, rng):
+        pass
+
+    def step(state, action, params, rng):
+        return 1.0, True
+
+    env = rl.Simulator(reset, step, state_size=1, action_space=gymnasium.spaces.Discrete(2), compiled=False)
+    assert small_ppo(env).n_envs == 3
+
+
+def test_a_table_of_too_many_states_is_refused():
+    env = Offset()
+    env.observation_space = gymnasium.spaces.MultiBinary(30)
+    with pytest.raises(ValueError, match="too many to list"):
+        _ = small_dqn(env).policy

@@ -12,7 +12,7 @@ import fastrl as rl
 
 PACKAGE = Path(rl.__file__).parent
 LAYERS = [
-    {"_core", "_checks", "_extras", "_files"},
+    {"_core", "_checks", "_extras", "_files", "_progress"},
     {"_jit", "_archive"},
     {"mdp", "replay", "returns", "tabular", "spaces", "schedules", "plot"},
     {"planning", "envs", "nn", "kernels", "features"},

@@ -151,3 +151,14 @@ def test_unsupported_environments():
         rl.rollout(Scripted(Discrete(2), MultiBinary(2)), steps=1)
     with pytest.raises(TypeError, match="not a vector"):
         rl.rollout(gym.make_vec("CartPole-v1", 2), steps=1)
+
+
+@pytest.mark.parametrize("name", ["CliffWalking-v1", "MountainCar-v0"])
+def test_playing_with_an_instance_between_runs_truncates_the_episode(name):
+    env = gym.make(name)
+    agent = rl.QLearning(env, features=rl.features.Grid(), seed=0)
+    agent.learn(2)
+    assert not len(agent.learn(2))
+    env.step(0)
+    agent.learn(2)
+    assert agent.episodes.lengths.tolist() == [4] and agent.episodes.truncated.all()

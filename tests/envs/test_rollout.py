@@ -80,3 +80,10 @@ def test_limits():
 def test_bad_policies(env, policy, error, message):
     with pytest.raises(error, match=message):
         rl.rollout(env, policy, steps=5)
+
+
+def test_a_table_that_can_be_evaluated_can_be_followed():
+    maze = rl.envs.maze("S.G")
+    thirds = np.tile([0.33333, 0.333333, 0.333333, 0], (3, 1))
+    rl.evaluate_policy(maze, thirds, 0.9)
+    assert set(rl.rollout(maze, thirds, steps=200, seed=0).action) == {0, 1, 2}

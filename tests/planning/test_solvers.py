@@ -254,7 +254,7 @@ def test_threads_and_forks_change_no_bit(monkeypatch):
     ],
 )
 def test_long_jobs_show_progress_and_stop_on_ctrl_c(job, shown, monkeypatch, capsys):
-    monkeypatch.setattr("fastrl.mdp.progress.DELAY", 0.01)
+    monkeypatch.setattr("fastrl._progress.QUIET_SECONDS", 0.01)
     previous, began = signal.signal(signal.SIGALRM, signal.default_int_handler), time.monotonic()
     signal.setitimer(signal.ITIMER_REAL, 0.5)
     with pytest.raises(KeyboardInterrupt):

@@ -5,6 +5,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import scipy.sparse as sp
+from every_agent import Offset
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastrl as rl
@@ -211,3 +212,17 @@ def test_outcomes_are_drawn_with_their_own_chances_and_rewards(n_outcomes, n_act
 def test_bad_arguments_are_refused_by_name(agent_class, env, options, message):
     with pytest.raises(ValueError, match=message):
         agent_class(env, **options)
+
+
+@pytest.mark.parametrize("most_tabulated", [2, 0])
+def test_a_policy_is_asked_in_the_values_of_the_space(most_tabulated, monkeypatch):
+    monkeypatch.setattr("fastrl.agents.tabular.policy_arguments.MOST_TABULATED_STATES", most_tabulated)
+    agent = rl.MCPrediction(Offset(), {10: -1, 11: 0}, seed=0)
+    agent.learn(50)
+    assert agent.values.tolist() == [1, 0]
+
+
+def test_the_truth_counts_episodes_that_the_record_has_dropped():
+    agent, truth = rl.QLearning(LAKE, seed=0), rl.Truth()
+    agent.learn(episodes=50, keep_episodes=5, callback=truth)
+    assert truth.episodes[-1] == 50

@@ -1,22 +1,19 @@
 """Deep Q-learning (Mnih and others, 2015) and its family, as options of one agent."""
 
-import contextlib
 import copy
 import math
-import threading
 from typing import Any
 
 import numpy as np
 
 from ... import _checks
-from ...envs.interface import NO_LIMIT, Policy
+from ...envs.interface import Policy
 from ...nn import MLP, Adam, EncodedMLP
 from ...nn.mlp import layer_sizes
 from ...schedules import Schedule, as_schedule, exponential, linear
-from ..acting import Actor
 from ..base import Agent
 from ..onnx_graph import Graph
-from ..progress import Progress
+from ..progress import drive_to_end
 from ..setup import Setup
 from .categorical import Categorical
 from .export import add_action_values
@@ -39,8 +36,6 @@ DEFAULT_BUFFER_SIZE, DEFAULT_BUFFER_BYTES = 1_000_000, 2**31
 DEFAULT_LEARNING_RATE = exponential(3e-3, 1e-4, steps=150_000)
 DEFAULT_EPSILON = linear(1.0, 0.05, steps=10_000)
 DEFAULT_BETA = linear(0.4, 1.0, steps=100_000)
-
-_ONE_AT_A_TIME = threading.RLock()  # an agent has one set of working arrays for questions
 
 
 class DQN(Agent):
@@ -182,9 +177,8 @@ class DQN(Agent):
     def q(self) -> Any:
         """For discrete observations, the (states, actions) values, with -inf where an action is known to be masked."""
         env, depth = self._run.env, self._run.asked.frames.depth
-        if not env.encoding.n_states:
-            raise TypeError(f"q is a table only for discrete observations, not {env.encoding.space}: use q_values")
-        rows = np.stack(np.unravel_index(np.arange(env.encoding.n_states), env.encoding.counts), 1)
+        env.encoding.require_states("q", "q_values")
+        rows = env.encoding.every_row() - env.encoding.firsts
         q = self._scores(np.repeat(rows[:, None], depth, axis=1))[0].astype(np.float64)
         return np.where(env.masks.forbidden, -np.inf, q) if len(env.masks.forbidden) else q
 
@@ -209,7 +203,7 @@ class DQN(Agent):
         rows = stacks.reshape(count, math.prod(stacks.shape[1:])).astype(np.float32)
         scores = np.empty((count, function.n_actions), np.float32)
         outputs = np.empty((count, function.n_actions * function.head.width * keep_outputs), np.float32)
-        with _ONE_AT_A_TIME:
+        with self._asking_lock:
             for start in range(0, count, batch_size):
                 part = slice(start, start + batch_size)
                 score_stacks(function, rows[part], optimism, scores[part], outputs[part])
@@ -222,10 +216,10 @@ class DQN(Agent):
             return super().act(obs, sample=sample, mask=mask)
         sample, (stacks, batched) = _checks.flag("sample", sample), run.asked.frames.stacks(obs)
         scores, _ = self._scores(stacks, run.optimism(run.steps) if sample else 0.0)
-        if self._actor is None:
-            self._actor = Actor(run.env, self._draws.acting)
         policy = ScoredPolicy(choose=choose_scored, run=run, scores=scores, sample=sample)
-        actions = self._actor.act(policy, run.env.encoding.observations(stacks[:, -1]), mask)
+        newest = run.env.encoding.observations(stacks[:, -1] + run.env.encoding.firsts)
+        with self._asking_lock:
+            actions = self._asker.act(policy, newest, mask)
         return actions if batched else int(actions[0])
 
     def store(self, data: Any) -> None:
@@ -242,10 +236,8 @@ class DQN(Agent):
         show = None if progress is None else _checks.flag("progress", progress)
         if not len(self._run.learner.memory.buffer):
             raise ValueError("there is nothing to learn from: call store(data) first")
-        run = OfflineRun(self._run)
-        with self._turn_to_learn(), contextlib.closing(Progress(run, type(self).__name__, updates, None, show)) as bar:
-            for _ in run.drive(updates, NO_LIMIT):
-                bar.update()
+        with self._turn_to_learn():
+            drive_to_end(OfflineRun(self._run), type(self).__name__, steps=updates, show=show)
 
 
 def _default_buffer_size(frames: Frames) -> int:

@@ -9,11 +9,13 @@ from ..._jit import call, compiled
 from ...envs.run import proceed, step
 from ...schedules import Schedule, as_schedule, value_at
 from ..setup import Setup
-from .approximators import add_gradient, deltas_of, evaluate, observe, outputs_of
-from .base import GradientAgent, GradientRun, Parts, look_and_choose
-from .learners import OPTIMIZERS, VALUES_DIVERGED, Learner, descend, learn_from_deltas
+from .approximators import add_gradient, compute_outputs, deltas_of, load_current, outputs_of
+from .base import GradientAgent
+from .parts import Parts
+from .run import GradientRun, look_and_choose
 from .steps import Steps
 from .sums import clear
+from .trainees import OPTIMIZERS, VALUES_DIVERGED, Trainee, learn_from_deltas, step_against
 
 # The default learning rates of the actor and of the critic, by optimiser and by whether they are networks.
 RATES = {
@@ -41,10 +43,10 @@ def _loop(run: ActorCriticRun) -> None:
             clear(critic.trace)
         action = look_and_choose(run, 0, 0)
         call(head.score, head, outputs_of(actor.function)[0], env, action, deltas_of(actor.function)[0])
-        observe(critic.function, 0, env)
+        load_current(critic.function, 0, env)
         reward, terminated, _ = step(run, action)
-        observe(critic.function, 1, env)
-        evaluate(critic.function, 0, 2)
+        load_current(critic.function, 1, env)
+        compute_outputs(critic.function, 0, 2)
         error = reward - run.average_reward + (0.0 if terminated else run.gamma * values[1, 0]) - values[0, 0]
         if not abs(error) < np.inf:
             raise FloatingPointError(VALUES_DIVERGED)
@@ -59,16 +61,16 @@ def _loop(run: ActorCriticRun) -> None:
 
 
 @compiled
-def _ascend(run: ActorCriticRun, learner: Learner, weight: float, error: float) -> None:
+def _ascend(run: ActorCriticRun, trainee: Trainee, weight: float, error: float) -> None:
     """Add `weight` times the gradient that the deltas give to the trace, step along error * trace, and fade it."""
-    deltas = deltas_of(learner.function)[0]
+    deltas = deltas_of(trainee.function)[0]
     for i in range(len(deltas)):
         deltas[i] *= weight if run.lam else -error * weight
     if run.lam:
-        add_gradient(learner.function, 1, learner.trace)
-        descend(learner, learner.trace, -error, run.gamma * run.lam, run.steps)
+        add_gradient(trainee.function, 1, trainee.trace)
+        step_against(trainee, trainee.trace, -error, run.gamma * run.lam, run.steps)
     else:
-        learn_from_deltas(learner, 1, run.steps)
+        learn_from_deltas(trainee, 1, run.steps)
 
 
 class ActorCritic(GradientAgent):

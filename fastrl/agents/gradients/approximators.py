@@ -24,7 +24,7 @@ from ...spaces import Encoding, encode
 from ..onnx_graph import Graph
 from .scaling import INPUT_LIMIT, InputScaler, scale_inputs
 from .steps import Steps
-from .sums import TABLE_BLOCK, Sum, refresh
+from .sums import TABLE_BLOCK, Sum, make_live
 
 
 class Linear(Parameters):
@@ -97,7 +97,7 @@ class Approximator(Struct):
 
 @inlined
 def outputs_of(function: Approximator) -> Matrix32:
-    """Where `evaluate` writes."""
+    """Where `compute_outputs` writes."""
     return tape_outputs(function.network, function.tape) if function.is_network else function.outputs
 
 
@@ -108,7 +108,7 @@ def deltas_of(function: Approximator) -> Matrix32:
 
 
 @inlined
-def observe(function: Approximator, row: int, senses: Senses) -> None:
+def load_current(function: Approximator, row: int, senses: Senses) -> None:
     """Put the current observation in a row."""
     function.states[row] = senses.state
     if function.is_network:
@@ -119,7 +119,7 @@ def observe(function: Approximator, row: int, senses: Senses) -> None:
 
 
 @compiled
-def load(function: Approximator, steps: Steps, picks: Ints) -> None:
+def load_steps(function: Approximator, steps: Steps, picks: Ints) -> None:
     """Put collected observations in the first rows."""
     if not function.is_network:
         for row in range(len(picks)):
@@ -163,7 +163,7 @@ def table_row(table: Approximator, flat: Vector32, row: int) -> Vector32:
 
 
 @inlined
-def evaluate(function: Approximator, first: int, rows: int) -> None:
+def compute_outputs(function: Approximator, first: int, rows: int) -> None:
     if function.is_network:
         forward(function.network, function.tape, first, rows)
     elif function.is_table:
@@ -203,7 +203,7 @@ def add_gradient(function: Approximator, rows: int, terms: Sum) -> None:
         first = as_index(function.states[row] * n_outputs)
         for output in range(n_outputs):
             if function.is_table:
-                refresh(terms, (first + output) // TABLE_BLOCK)
+                make_live(terms, (first + output) // TABLE_BLOCK)
                 terms.values[first + output] += function.deltas[row, output]
             else:
                 _add_dense(terms, function.deltas[row, output], function.linear.features[first + output])
@@ -211,6 +211,6 @@ def add_gradient(function: Approximator, rows: int, terms: Sum) -> None:
 
 @inlined
 def _add_dense(terms: Sum, factor: float, vector: Vector32) -> None:
-    refresh(terms, 0)
+    make_live(terms, 0)
     for i in range(0, len(vector), LANES):
         lanes.store(terms.values, i, lanes.load(terms.values, i) + factor * lanes.load(vector, i))

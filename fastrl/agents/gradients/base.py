@@ -1,145 +1,18 @@
-"""What the policy-gradient agents share: an actor with its head, a critic, and the steps that they collect."""
+"""What users see of a learned stochastic policy: the base class of the policy-gradient agents."""
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from ... import _checks
 from ..._jit import Random, call, compiled, inlined
-from ...envs.interface import Env, Policy, Senses
-from ...envs.run import Run
-from ...nn import MLP
-from ...nn.mlp import ACTIVATIONS, MOST_PARAMS
-from ...planning.gradient import checked_theta, feature_array
-from ...schedules import as_schedule
-from ..acting import Actor
+from ...envs.interface import Policy, Senses
+from ...planning.gradient import checked_theta
 from ..base import Agent
 from ..choices import greedy
 from ..onnx_graph import Graph
-from ..setup import Setup
-from .approximators import Approximator, Linear, evaluate, observe, outputs_of
-from .heads import NOT_FINITE, Gaussian, Head, Softmax, limited
-from .learners import OPTIMIZERS, Learner
-from .scaling import InputScaler
-from .steps import Steps, note_choice
-
-DEFAULT_HIDDEN = (64, 64)
-ESTIMATORS = ("practical", "unbiased")
-NEGLIGIBLE_DISCOUNT = 1e-15
-MOST_INPUTS = 2**24  # float32 holds every category's number up to here
-
-
-class GradientRun(Run):
-    actor: Learner
-    acting: Approximator  # the actor's function without its optimiser
-    head: Head
-    has_critic: bool
-    critic: Learner
-    taken: Steps
-    unbiased: bool  # whether the term of step t is weighted by gamma^t
-
-    for_acting = ("acting", "head")
-
-
-@inlined
-def choose(run: GradientRun, env: Env, row: int, place: int) -> int:
-    """Draw an action from the actor's outputs in `row`, and begin the record of the step in `place`."""
-    action, log_prob = call(run.head.draw, run.head, outputs_of(run.actor.function)[row], env, run.rng)
-    note_choice(run.taken, place, env, action)
-    run.taken.log_probs[place] = log_prob
-    run.taken.discounts[place] = flushed(env.discount) if run.unbiased else 1.0
-    return action
-
-
-@inlined
-def look_and_choose(run: GradientRun, row: int, place: int) -> int:
-    observe(run.actor.function, row, run.env)
-    evaluate(run.actor.function, row, 1)
-    return choose(run, run.env, row, place)
-
-
-@inlined
-def flushed(discount: float) -> float:
-    """0 for a discount so small that it would only make float32 products denormal, and slow."""
-    return discount if discount > NEGLIGIBLE_DISCOUNT else 0.0
-
-
-class Parts:
-    """Checks the arguments that describe a policy, and builds the parts of a `GradientRun` from them."""
-
-    def __init__(self, setup: Setup, hidden: Any, activation: str, features: Any, theta: Any) -> None:
-        self.setup, env = setup, setup.env
-        self.activation = _checks.choice("activation", activation, ACTIVATIONS)
-        n_states, n_outputs = env.encoding.n_states, 2 * len(env.control) or env.n_actions
-        fits_table = 0 < n_states * n_outputs <= MOST_PARAMS
-        if hidden is None:
-            table = fits_table and (len(env.obs) == 1 or theta is not None)
-            hidden = () if table or features is not None else DEFAULT_HIDDEN
-        if not isinstance(hidden, Iterable) or isinstance(hidden, str):
-            raise TypeError(f"hidden must be a sequence of layer sizes, such as (64, 64), not {hidden!r}")
-        self.hidden = tuple(hidden)
-        setup.settle(hidden=self.hidden)
-        if features is not None:
-            if self.hidden != () or not fits_table or len(env.control):
-                raise ValueError("features need discrete observations and actions, and no hidden layers")
-            features = feature_array(features, n_states, n_outputs, setup.source.env, np.float32)
-        self.is_network = self.hidden != () or not fits_table
-        self.policy = self._weights(n_outputs, features, last_gain=0.01)  # so that it starts out almost uniform
-        if theta is not None:
-            shape = self.policy.params.shape if isinstance(self.policy, MLP) else self.policy.shape
-            self.policy.params[:] = checked_theta(theta, shape, np.float32).ravel()
-
-    def _weights(self, n_outputs: int, features: Any, last_gain: float) -> MLP | Linear:
-        env = self.setup.env
-        if not self.is_network:
-            return Linear(env.encoding.n_states, n_outputs, None if features is None else features.copy(order="C"))
-        if env.encoding.n_inputs > MOST_INPUTS:
-            raise ValueError(f"{env.encoding.space} needs more than the limit of {MOST_INPUTS:,} inputs")
-        network = MLP((env.encoding.n_inputs, *self.hidden, n_outputs), activation=self.activation, seed=self.setup.rng)
-        for weight, bias in network.layers:
-            weight *= math.sqrt(3)  # a variance of 1 / inputs, which keeps the size of a signal from layer to layer
-            bias[:] = 0
-        weight *= last_gain
-        return network
-
-    def fields(
-        self,
-        rows: int,
-        *,
-        learning_rate: Any,
-        critic_learning_rate: Any,
-        temperature: float,
-        optimizer: str = "adam",
-        estimator: str = "practical",
-        ent_coef: float = 0.0,
-        has_critic: bool = True,
-        max_grad_norm: float | None = None,
-        normalize: bool = False,
-    ) -> dict[str, Any]:
-        """All but `loop` and `taken`, with room for batches of `rows`."""
-        env, optimizer = self.setup.env, _checks.choice("optimizer", optimizer, OPTIMIZERS)
-        self.setup.settle(learning_rate=learning_rate, critic_learning_rate=critic_learning_rate)
-        scaler = InputScaler(env.encoding, normalize and self.is_network and not env.encoding.counts.all())
-
-        def learner(weights: MLP | Linear, name: str, rate: Any) -> Learner:
-            function = Approximator(weights, env.encoding, scaler, rows)
-            return Learner(function, as_schedule(name, rate), optimizer, max_grad_norm)
-
-        temperature = _checks.number("temperature", _checks.positive("temperature", temperature), 1e-30, 1e30)
-        head = Gaussian if len(env.control) else Softmax
-        actor = learner(self.policy, "learning_rate", learning_rate)
-        fields = {
-            "actor": actor,
-            "acting": actor.function,
-            "head": head(env, rows, temperature=temperature, ent_coef=_checks.number("ent_coef", ent_coef, 0)),
-            "has_critic": has_critic,
-            "unbiased": _checks.choice("estimator", estimator, ESTIMATORS) == "unbiased",
-        }
-        if has_critic:
-            fields["critic"] = learner(self._weights(1, None, 1.0), "critic_learning_rate", critic_learning_rate)
-        return fields | self.setup.fields
+from .approximators import Approximator, compute_outputs, load_current, outputs_of
+from .heads import NOT_FINITE, Gaussian, Head, limited
 
 
 class ActorPolicy(Policy):
@@ -149,8 +22,8 @@ class ActorPolicy(Policy):
 
 @inlined
 def _outputs(policy: ActorPolicy, senses: Senses) -> Any:
-    observe(policy.function, 0, senses)
-    evaluate(policy.function, 0, 1)
+    load_current(policy.function, 0, senses)
+    compute_outputs(policy.function, 0, 1)
     return outputs_of(policy.function)[0]
 
 
@@ -243,11 +116,11 @@ class GradientAgent(Agent):
         """The probability of each action, for one observation or a batch. `mask` is as in `act`."""
         if self._continuous:
             raise TypeError("continuous actions have no probabilities: act gives their mean, and action_std the rest")
-        return Actor(self._run.env, Random()).details(self._policy(_sample), obs, mask)
+        return self._spare_asker().details(self._policy(_sample), obs, mask)
 
     def action_std(self, obs: Any) -> Any:
         """The standard deviation of a continuous action before it is clipped, for one observation or a batch."""
         if not self._continuous:
             raise TypeError("discrete actions have no standard deviation: use action_probabilities")
-        std = Actor(self._run.env, Random()).details(self._policy(_control_std), obs, None)
+        std = self._spare_asker().details(self._policy(_control_std), obs, None)
         return std.reshape(std.shape[:-1] + self._run.env.action_space.shape)

@@ -11,8 +11,8 @@ import numpy as np
 
 from ..._jit import Ints, Matrix32, Random, Struct, Vector, Vector32, as_index, compiled, inlined, uniform
 from ...envs.interface import Senses
+from ...envs.random_actions import draw_action
 from ...envs.trigonometry import sin_cos
-from ..choices import draw_action
 from .elementary import F, exp32, log32
 from .steps import Steps
 

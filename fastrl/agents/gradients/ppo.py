@@ -9,15 +9,18 @@ import numpy as np
 from ... import _checks, kernels
 from ..._jit import Index, Ints, Vector, as_index, call, compiled, draw_seeds, inlined, matrix_at, vector_at
 from ...envs.interface import Env
+from ...envs.python import PythonEnv
 from ...envs.run import ensure_episode, out_of_time, proceed_in, step_in
 from ...schedules import Schedule, as_schedule, value_at
 from ..setup import Setup
-from .approximators import deltas_of, evaluate, load, observe, outputs_of, share_inputs
-from .base import GradientAgent, GradientRun, Parts, choose
+from .approximators import compute_outputs, deltas_of, load_current, load_steps, outputs_of, share_inputs
+from .base import GradientAgent
 from .elementary import F, exp32
-from .learners import estimate_values, learn_from_deltas, value_errors
+from .parts import Parts
+from .run import GradientRun, choose
 from .scaling import RewardScaler, scale_rewards, update_input_scale
 from .steps import Steps, check_range, note_observation, shuffle
+from .trainees import estimate_values, learn_from_deltas, value_errors
 
 DEFAULT_ENVS, DEFAULT_ROLLOUT = 8, 2048
 MOST_ENVS = 2**16
@@ -69,7 +72,7 @@ def _loop(run: PPORun) -> None:
     turn, ready = as_index(run.length % len(envs)), False
     while (not run.epochs_due or _catch_up(run)) and proceed_in(run, envs[turn]):
         if turn == 0 or not ready:
-            _look_ahead(run, turn)
+            _run_actor(run, turn)
             ready = True
         env, t = envs[turn], run.length
         taken.rewards[t], taken.terminated[t], taken.truncated[t] = step_in(run, env, choose(run, env, turn, t))
@@ -83,12 +86,12 @@ def _loop(run: PPORun) -> None:
 
 
 @compiled
-def _look_ahead(run: PPORun, turn: int) -> None:
+def _run_actor(run: PPORun, turn: int) -> None:
     """Run the actor, in one batch, for the environments that have yet to move in this round."""
     for row in range(turn, len(run.envs)):
         ensure_episode(run.envs[row])
-        observe(run.actor.function, row, run.envs[row])
-    evaluate(run.actor.function, 0, len(run.envs))
+        load_current(run.actor.function, row, run.envs[row])
+    compute_outputs(run.actor.function, 0, len(run.envs))
 
 
 @compiled
@@ -157,8 +160,8 @@ def _catch_up(run: PPORun) -> bool:
 @compiled
 def _learn_from(run: PPORun, picks: Ints) -> None:
     actor, critic, head, taken, rows = run.actor.function, run.critic.function, run.head, run.taken, len(picks)
-    load(actor, taken, picks)
-    evaluate(actor, 0, rows)
+    load_steps(actor, taken, picks)
+    compute_outputs(actor, 0, rows)
     call(head.assess, head, outputs_of(actor), taken, picks)
     for row in range(rows):
         t = as_index(picks[row])
@@ -254,7 +257,7 @@ def _open_copies(setup: Setup, n_envs: int | None) -> list[Env]:
     copies = [first]
     for seed in draw_seeds(setup.rng, (n_envs or DEFAULT_ENVS) - 1):
         copy = setup.source.open(seed, fresh=True)
-        if copy.runs_python and copy.instance.unwrapped is first.instance.unwrapped:  # type: ignore[attr-defined]
+        if isinstance(copy, PythonEnv) and copy.instance.unwrapped is setup.source.env.unwrapped:
             if n_envs is None:
                 return [first]
             raise ValueError(

@@ -11,13 +11,15 @@ from ..._jit import Index, Ints, Matrix, as_index, call, compiled, inlined, vect
 from ...envs.interface import NO_LIMIT
 from ...envs.run import out_of_time, proceed, step
 from ...schedules import Schedule
-from ..progress import play_episodes
+from ..progress import drive_to_end
 from ..setup import Setup
-from .approximators import add_gradient, deltas_of, evaluate, load, outputs_of, share_inputs
-from .base import GradientAgent, GradientRun, Parts, flushed, look_and_choose
-from .learners import DIVERGED, OPTIMIZERS, Learner, descend, estimate_values, learn_from_deltas, value_errors
+from .approximators import add_gradient, compute_outputs, deltas_of, load_steps, outputs_of, share_inputs
+from .base import GradientAgent
+from .parts import Parts
+from .run import GradientRun, flushed, look_and_choose
 from .steps import GrowingSteps, Steps, check_range, shuffle
 from .sums import clear, transfer
+from .trainees import DIVERGED, OPTIMIZERS, Trainee, estimate_values, learn_from_deltas, step_against, value_errors
 
 LONGEST_PIECE, MOST_PIECE_INPUTS = 512, 2**20
 SUSPICIOUS_LENGTH = 10**7
@@ -48,10 +50,10 @@ class ReinforceRun(GradientRun):
 
     def cut_episode(self) -> None:
         self.length = 0
-        for learner in self.learners():
-            clear(learner.trace)
+        for trainee in self.trainees():
+            clear(trainee.trace)
 
-    def learners(self) -> list[Learner]:
+    def trainees(self) -> list[Trainee]:
         return [self.actor, self.critic] if self.has_critic else [self.actor]
 
     def prepare(self) -> None:
@@ -87,9 +89,9 @@ def _loop(run: ReinforceRun) -> None:
 
 @compiled
 def _recall_activations(run: ReinforceRun) -> None:
-    load(run.actor.function, run.taken, vector_at(run.taken.order, 0, run.length))
+    load_steps(run.actor.function, run.taken, vector_at(run.taken.order, 0, run.length))
     for t in range(run.length):
-        evaluate(run.actor.function, t, 1)
+        compute_outputs(run.actor.function, t, 1)
 
 
 @inlined
@@ -105,8 +107,8 @@ def _take_step(run: ReinforceRun) -> bool:
 
 
 @inlined
-def _update(run: ReinforceRun, learner: Learner) -> None:
-    descend(learner, learner.gradient, 1 / run.episodes_per_update, 0.0, run.steps)
+def _update(run: ReinforceRun, trainee: Trainee) -> None:
+    step_against(trainee, trainee.gradient, 1 / run.episodes_per_update, 0.0, run.steps)
 
 
 @compiled
@@ -141,12 +143,12 @@ def _policy_deltas(run: GradientRun, picks: Ints, share: float) -> None:
 
 
 @compiled
-def _add_terms(learner: Learner, length: int, first_return: float, gamma: float, ended: bool) -> None:
+def _add_terms(trainee: Trainee, length: int, first_return: float, gamma: float, ended: bool) -> None:
     """Add the terms of this piece, and what its rewards add to those of earlier pieces."""
-    add_gradient(learner.function, length, learner.gradient)
-    if learner.trace.n_live:
+    add_gradient(trainee.function, length, trainee.gradient)
+    if trainee.trace.n_live:
         keep = 0.0 if ended else flushed(gamma**length)
-        if not transfer(learner.trace, learner.gradient, first_return, keep):
+        if not transfer(trainee.trace, trainee.gradient, first_return, keep):
             raise FloatingPointError(DIVERGED)
 
 
@@ -225,8 +227,8 @@ def _catch_up(run: MinibatchRun) -> bool:
         rows = min(run.batch_size, run.terms_due)
         run.terms_due -= rows
         picks = vector_at(run.taken.order, run.terms_due, rows)
-        load(actor, run.taken, picks)
-        evaluate(actor, 0, rows)
+        load_steps(actor, run.taken, picks)
+        compute_outputs(actor, 0, rows)
         _policy_deltas(run, picks, share)
         learn_from_deltas(run.actor, rows, run.steps)
         if run.has_critic:
@@ -317,9 +319,9 @@ class REINFORCE(GradientAgent):
         episodes = _checks.count("episodes", episodes, 1, max(MOST_ESTIMATED_NUMBERS // self.theta.size, 1))
         rows = _piece_length(own.env, own.actor.function.is_network)
         # Copies, because a backward pass writes into the weights' `grads`.
-        learners = {
-            name: Learner(copy.deepcopy(learner.function.with_rows(rows)), learner.learning_rate, "sgd", None)
-            for name, learner in zip(("actor", "critic"), own.learners(), strict=False)
+        trainees = {
+            name: Trainee(copy.deepcopy(trainee.function.with_rows(rows)), trainee.learning_rate, "sgd", None)
+            for name, trainee in zip(("actor", "critic"), own.trainees(), strict=False)
         }
         # Unlike in evaluate, no limit stands in for a missing one: it would bias the estimates.
         with self._apart_from_training(None, seed, NO_LIMIT if max_steps is None else max_steps) as fields:
@@ -330,9 +332,9 @@ class REINFORCE(GradientAgent):
                 has_critic=own.has_critic,
                 unbiased=own.unbiased,
                 estimates=np.zeros((episodes, self.theta.size)),
-                **learners | fields,
+                **trainees | fields,
             )
-            play_episodes(run, episodes, "estimating")
+            drive_to_end(run, "estimating", episodes=episodes)
         if not np.isfinite(run.estimates).all():
             raise FloatingPointError("a gradient estimate is infinite in float32: scale the rewards down")
         return run.estimates.reshape(episodes, *shape)

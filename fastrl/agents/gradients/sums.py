@@ -44,7 +44,7 @@ class Sum(Struct):
 
 
 @inlined
-def refresh(terms: Sum, block: int) -> None:
+def make_live(terms: Sum, block: int) -> None:
     """Call this for a block that is added to."""
     if not terms.freshness[block]:
         terms.live[terms.n_live] = block
@@ -103,5 +103,5 @@ def clear(terms: Sum) -> None:
 def transfer(source: Sum, terms: Sum, factor: float, keep: float) -> bool:
     """`spend` into another sum."""
     for place in range(source.n_live):
-        refresh(terms, as_index(source.live[place]))
+        make_live(terms, as_index(source.live[place]))
     return spend(source, terms.values, factor, keep)

@@ -4,28 +4,27 @@ from typing import Any
 
 import numpy as np
 
-from ..._jit import Matrix, Random, compiled
+from ..._jit import Matrix, compiled
 from ...envs.interface import Policy, Senses
 from ...features import STATES
 from ...mdp import MDP
 from ...spaces import standardise
-from ..acting import Actor
 from ..base import Agent
 from ..onnx_graph import Graph
 from .arguments import fill_weights
 from .exploration import ValuePolicy
 from .export import add_tile_values
-from .policies import FixedPolicy, every_observation
-from .values import Sight, ValueRun, locate, read
+from .policies import FixedPolicy
+from .values import Scratch, ValueRun, locate, read
 
 
 @compiled
-def _predict(run: ValueRun, sight: Sight, senses: Senses, rows: Matrix, out: Matrix) -> None:
+def _predict(run: ValueRun, scratch: Scratch, senses: Senses, rows: Matrix, out: Matrix) -> None:
     for row in range(len(rows)):
         for i in range(len(senses.obs)):
             senses.obs[i] = rows[row, i]
         senses.state = standardise(senses.encoding, senses.obs)
-        values = read(run, sight, locate(run, sight, senses, 0))
+        values = read(run, scratch, locate(run, scratch, senses, 0))
         for column in range(len(values)):
             out[row, column] = values[column]
 
@@ -65,7 +64,7 @@ class ValueAgent(Agent):
     def _predict_rows(self, rows: Matrix) -> Matrix:
         run, env = self._run, self._run.env
         out = np.empty((len(rows), run.weights.shape[1]))
-        _predict(run, Sight(run.coder, out.shape[1]), Senses(env.encoding, env.action_space, env.masks), rows, out)
+        _predict(run, Scratch(run.coder, out.shape[1]), Senses(env.encoding, env.action_space, env.masks), rows, out)
         return out
 
     def _table(self) -> Any:
@@ -73,9 +72,8 @@ class ValueAgent(Agent):
         run = self._run
         if run.coder.kind == STATES:
             return self.weights
-        if not run.env.encoding.n_states:
-            raise TypeError(f"{run.env.encoding.space} has no table of values: use predict(obs), or weights")
-        table = self._present(self._predict_rows(every_observation(run.env.encoding))).copy()
+        run.env.encoding.require_states("a value function", "predict(obs), or weights")
+        table = self._present(self._predict_rows(run.env.encoding.every_row())).copy()
         if isinstance(self.env, MDP):
             table[self.env.terminal] = 0
             if table.ndim == 2:
@@ -104,7 +102,7 @@ class Prediction(ValueAgent):
 
     def action_probabilities(self, obs: Any, *, mask: Any = None) -> Any:
         """The chance that the evaluated policy gives each action, for one observation or a batch."""
-        return Actor(self._run.env, Random()).details(self.make_policy(True), obs, mask)
+        return self._spare_asker().details(self.make_policy(True), obs, mask)
 
     @property
     def values(self) -> Any:
@@ -126,10 +124,7 @@ class Prediction(ValueAgent):
         return self._probabilities(self._run.behavior)
 
     def _probabilities(self, policy: FixedPolicy) -> Any:
-        env = self._run.env
-        if not env.encoding.n_states:
-            raise TypeError(f"a policy is a table only for discrete observations, not {env.encoding.space}")
-        return policy.probs.copy() if len(policy.probs) else Actor(env, Random()).table(policy.as_policy(True), True)
+        return policy.probs.copy() if len(policy.probs) else self._spare_asker().table(policy.as_policy(True), True)
 
 
 class Control(ValueAgent):
@@ -145,7 +140,7 @@ class Control(ValueAgent):
         coder = self._run.coder
         if coder.n_tilings:
             return add_tile_values(graph, coder, self.weights)
-        q = self._present(self._predict_rows(every_observation(self._run.env.encoding)))
+        q = self._present(self._predict_rows(self._run.env.encoding.every_row()))
         return graph.op("Gather", np.maximum(q, np.finfo(float).min), graph.state)  # above what a mask rules out
 
     @property

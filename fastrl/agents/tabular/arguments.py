@@ -14,7 +14,7 @@ from ...schedules import Schedule, Visits, as_schedule, visits
 from ..setup import Setup
 from .traces import Traces
 from .trail import MOST_N_STEP, Trail
-from .values import LARGEST_ERROR, Sight
+from .values import LARGEST_ERROR, Scratch
 
 Rate = float | Schedule | Visits | None
 
@@ -69,9 +69,9 @@ def value_fields(
 
     size = FIRST_MONTE_CARLO_STEPS if n_step == 0 else 1 << n_step.bit_length()
     if coder.kind != STATES or double:
-        fields["sight"] = Sight(coder, shape[1], size)
+        fields["scratch"] = Scratch(coder, shape[1], size)
     if n_step != 1:
-        fields["trail"] = Trail(size, coder, fields.get("sight"), shape[1])
+        fields["trail"] = Trail(size, coder, fields.get("scratch"), shape[1])
     fields["slot_mask"] = size - 1
 
     if learning_rate is None:

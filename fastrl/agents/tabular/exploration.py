@@ -11,7 +11,7 @@ from ...envs.interface import Policy, Senses
 from ...schedules import Schedule, value_at
 from ..choices import allowed_lanes, best_score, epsilon_greedy, greedy
 from .trail import TrailRun
-from .values import DIVERGED, Sight, locate, read
+from .values import DIVERGED, Scratch, locate, read
 
 LOWEST_TEMPERATURE = 1e-300  # whose reciprocal is still finite
 
@@ -75,30 +75,29 @@ def expected_value(run: ControlRun, q: Vector) -> float:
 
 
 @inlined
-def mean_of_halves(both: Vector, sight: Sight) -> Vector:
+def mean_of_halves(both: Vector, scratch: Scratch) -> Vector:
     """The action values by which double learning acts."""
     n_actions = len(both) >> 1
     for start in range(0, n_actions, BLOCK):
         lanes = first_lanes(n_actions - start)
-        store(
-            sight.mean, start, BLOCK, 0.5 * (load(both, start, lanes, 0.0) + load(both, n_actions + start, lanes, 0.0))
-        )
-    return vector_at(sight.mean, 0, n_actions)
+        summed = load(both, start, lanes, 0.0) + load(both, n_actions + start, lanes, 0.0)
+        store(scratch.mean, start, BLOCK, 0.5 * summed)
+    return vector_at(scratch.mean, 0, n_actions)
 
 
 class ValuePolicy(Policy):
     run: ControlRun
-    sight: Sight
+    scratch: Scratch
     sample: bool
 
     def __init__(self, run: ControlRun, sample: bool) -> None:
-        super().__init__(choose=_choose, run=run, sight=Sight(run.coder, run.weights.shape[1]), sample=sample)
+        super().__init__(choose=_choose, run=run, scratch=Scratch(run.coder, run.weights.shape[1]), sample=sample)
 
 
 @compiled
 def _choose(policy: ValuePolicy, senses: Senses, rng: Random) -> int:
     run = policy.run
-    q = read(run, policy.sight, locate(run, policy.sight, senses, 0))
+    q = read(run, policy.scratch, locate(run, policy.scratch, senses, 0))
     if run.double:
-        q = mean_of_halves(q, policy.sight)
+        q = mean_of_halves(q, policy.scratch)
     return explore(run, q, senses, rng) if policy.sample else greedy(q, senses)

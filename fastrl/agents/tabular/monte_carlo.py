@@ -7,14 +7,15 @@ import numpy as np
 from ... import _checks
 from ..._jit import Matrix, Struct, as_index, compiled, inlined
 from ...envs.finite import FiniteEnv
+from ...envs.random_actions import any_action
 from ...envs.run import proceed, step
 from ...schedules import Schedule
-from ..choices import any_action
 from ..setup import Setup
 from .agents import Control, Prediction
 from .arguments import DEFAULT_EPSILON, SAMPLE_AVERAGE, Rate, exploration_fields, value_fields
 from .exploration import ControlRun, expected_value, explore
-from .policies import PredictionRun, behave, policy_fields
+from .policies import PredictionRun, behave
+from .policy_arguments import policy_fields
 from .trail import TrailRun, accumulate, position, record, reopen_last
 from .values import locate, look, step_size, update, update_entry
 
@@ -77,7 +78,7 @@ def _has_room(run: TrailRun) -> bool:
 
 @inlined
 def _here(run: TrailRun) -> int:
-    return locate(run, run.sight, run.env, position(run.trail, run.trail.length))
+    return locate(run, run.scratch, run.env, position(run.trail, run.trail.length))
 
 
 class _MonteCarlo:

@@ -54,7 +54,7 @@ def _double_loop(run: ControlRun) -> None:
     env, place, n_actions = run.env, -1, run.env.n_actions
     while proceed(run):
         place = here(run) if place < 0 else place
-        action = explore(run, mean_of_halves(look(run, place), run.sight), env, run.rng)
+        action = explore(run, mean_of_halves(look(run, place), run.scratch), env, run.rng)
         reward, terminated, truncated = step(run, action)
         next_place, own, target = here(run), below(run.rng, 2) * n_actions, reward
         if not terminated:  # the set that learns picks the next action, and the other one values it

@@ -8,7 +8,8 @@ from ...envs.run import proceed, step
 from ..setup import Setup
 from .agents import Prediction
 from .arguments import Rate, checked_n_step, value_fields
-from .policies import PredictionRun, behave, policy_fields
+from .policies import PredictionRun, behave
+from .policy_arguments import policy_fields
 from .trail import td_learn
 from .values import checked, here, look, step_size
 

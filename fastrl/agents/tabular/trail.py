@@ -4,13 +4,13 @@ import numpy as np
 
 from ..._jit import Index, Ints, Struct, Vector, as_index, compiled, inlined
 from ...features import ROWS, TILES, Coder
-from .values import Sight, ValueRun, look, step_size, update, update_traced
+from .values import Scratch, ValueRun, look, step_size, update, update_traced
 
 MOST_N_STEP = 2**12
 
 
 class Trail(Struct):
-    """A ring whose size is a power of 2. The run's sight has as many slots."""
+    """A ring whose size is a power of 2. The run's scratch has as many slots."""
 
     places: Ints
     columns: Ints
@@ -22,16 +22,16 @@ class Trail(Struct):
     changing = ("places", "columns", "first", "length")
     growing = ("places", "columns", "rewards", "ratios")
 
-    def __init__(self, size: int, coder: Coder, sight: Sight | None, n_columns: int) -> None:
+    def __init__(self, size: int, coder: Coder, scratch: Scratch | None, n_columns: int) -> None:
         places, columns = np.zeros(size, np.int64), np.zeros(size, np.int64)
         super().__init__(places=places, columns=columns, rewards=np.zeros(size), ratios=np.zeros(size))
-        self.least_size, self.coder, self.sight, self.n_columns = size, coder, sight, n_columns
+        self.least_size, self.coder, self.scratch, self.n_columns = size, coder, scratch, n_columns
 
     def grow(self) -> None:
         """Double the size. Two copies end to end keep the order of a ring."""
         self.rebind(**{name: np.tile(getattr(self, name), 2) for name in self.growing})
-        if self.sight is not None:
-            self.sight.rebind(active=np.tile(self.sight.active, 2))
+        if self.scratch is not None:
+            self.scratch.rebind(active=np.tile(self.scratch.active, 2))
 
     def check(self) -> None:
         size, coder = len(self.places), self.coder
@@ -42,7 +42,7 @@ class Trail(Struct):
             and size.bit_count() == 1
             and 0 <= self.first < size
             and 0 <= self.length < size
-            and (self.sight is None or len(self.sight.active) == size * coder.n_tilings)
+            and (self.scratch is None or len(self.scratch.active) == size * coder.n_tilings)
             and ((self.places >= 0) & (self.places < n_places)).all()
             and ((self.columns >= 0) & (self.columns < self.n_columns)).all()
         ):

@@ -43,7 +43,7 @@ class Truth:
             raise ValueError("this Truth follows another agent: make one for each")
         loss = np.nan if predicts else self._loss(mdp, agent.policy, agent.gamma)
         errors = (getattr(agent, "values", np.nan) - self._exact.values)[~mdp.terminal]
-        self._rows.append((agent.steps, len(agent.episodes), np.sqrt(np.mean(errors**2)), loss))
+        self._rows.append((agent.steps, agent._run.episodes, np.sqrt(np.mean(errors**2)), loss))
 
     def _loss(self, mdp: MDP, policy: Any, gamma: float) -> float:
         if gamma == 1:  # a loop that is never reached must not count

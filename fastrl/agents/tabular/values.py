@@ -26,7 +26,7 @@ DIVERGED = (
 )
 
 
-class Sight(Struct):
+class Scratch(Struct):
     """Working arrays for reading values. A run has its own, and so has each policy."""
 
     row: Vector  # this and `mean` have room for whole blocks
@@ -52,7 +52,7 @@ class ValueRun(Run):
     coder: Coder
     weights: Matrix
     plain: bool  # a table without traces
-    sight: Sight  # not needed for a plain table of states
+    scratch: Scratch  # not needed for a plain table of states
     slot_mask: int  # the number of its slots, less 1
 
     learning_rate: Schedule
@@ -82,35 +82,35 @@ class ValueRun(Run):
 
 
 @inlined
-def locate(run: ValueRun, sight: Sight, senses: Senses, slot: int) -> int:
+def locate(run: ValueRun, scratch: Scratch, senses: Senses, slot: int) -> int:
     """The place of an observation. With tile coding it lasts until the slot is used again."""
     if run.coder.kind == STATES:
         return senses.state
-    return as_index(_locate(run.coder, sight, senses, slot))
+    return as_index(_locate(run.coder, scratch, senses, slot))
 
 
 @inlined
 def here(run: ValueRun) -> int:
     """The place of the run's observation. Steps take the slots in turn, so the last few places stay valid."""
-    return locate(run, run.sight, run.env, run.steps & run.slot_mask)
+    return locate(run, run.scratch, run.env, run.steps & run.slot_mask)
 
 
 @compiled
-def _locate(coder: Coder, sight: Sight, senses: Senses, slot: int) -> int:
+def _locate(coder: Coder, scratch: Scratch, senses: Senses, slot: int) -> int:
     if coder.kind == GROUPS:
         return coder.groups[senses.state]
     if coder.kind == ROWS:
         return senses.state
-    active = vector_at(sight.active, slot * len(coder.value), len(coder.value))
+    active = vector_at(scratch.active, slot * len(coder.value), len(coder.value))
     find_tiles(coder, senses.obs, active)
     return active[0] if coder.kind == CELLS else slot
 
 
 @inlined
-def _features(coder: Coder, sight: Sight, place: int) -> tuple[Ints, Vector]:
+def _features(coder: Coder, scratch: Scratch, place: int) -> tuple[Ints, Vector]:
     """The numbers and the values of the features that are not 0."""
     if coder.kind == TILES:
-        return vector_at(sight.active, place * len(coder.value), len(coder.value)), coder.value
+        return vector_at(scratch.active, place * len(coder.value), len(coder.value)), coder.value
     begin, end = coder.first[as_index(place)], coder.first[as_index(place + 1)]
     return vector_at(coder.index, begin, end - begin), vector_at(coder.value, begin, end - begin)
 
@@ -127,27 +127,27 @@ def _product(run: ValueRun, index: Ints, value: Vector, column: int) -> float:
 
 
 @compiled
-def _combine(run: ValueRun, sight: Sight, place: int) -> None:
-    index, value = _features(run.coder, sight, place)
+def _combine(run: ValueRun, scratch: Scratch, place: int) -> None:
+    index, value = _features(run.coder, scratch, place)
     n_columns = run.weights.shape[1]
     if n_columns == 1:
-        sight.row[0] = _product(run, index, value, 0)
+        scratch.row[0] = _product(run, index, value, 0)
         return
     for start in range(0, n_columns, BLOCK):
         even, odd, lanes = splat(0.0), splat(0.0), first_lanes(n_columns - start)
         for i in range(len(index)):  # two sums in turn halve the wait
             even, odd = odd, even + value[i] * load(run.weights, index[i] * n_columns + start, lanes, 0.0)
-        store(sight.row, start, BLOCK, even + odd)
+        store(scratch.row, start, BLOCK, even + odd)
 
 
 @inlined
-def read(run: ValueRun, sight: Sight, place: int) -> Vector:
+def read(run: ValueRun, scratch: Scratch, place: int) -> Vector:
     """The values at a place, one for each column, as the weights stand. They last until the next read or update."""
     n_columns = run.weights.shape[1]
     if run.coder.kind < TILES:
         return vector_at(run.weights, place * n_columns, n_columns)
-    _combine(run, sight, place)
-    return vector_at(sight.row, 0, n_columns)
+    _combine(run, scratch, place)
+    return vector_at(scratch.row, 0, n_columns)
 
 
 @compiled
@@ -155,7 +155,7 @@ def _catch_up(run: ValueRun, place: int) -> None:
     if run.coder.kind < TILES:
         catch_up(run.traces, run.weights, as_index(place))
     elif not run.coder.dense:
-        index, _ = _features(run.coder, run.sight, place)
+        index, _ = _features(run.coder, run.scratch, place)
         for i in range(len(index)):
             catch_up(run.traces, run.weights, as_index(index[i]))
 
@@ -167,7 +167,7 @@ def look(run: ValueRun, place: int) -> Vector:
         return vector_at(run.weights, place * run.weights.shape[1], run.weights.shape[1])
     if run.lam:
         _catch_up(run, place)
-    return read(run, run.sight, place)
+    return read(run, run.scratch, place)
 
 
 @inlined
@@ -213,7 +213,7 @@ def update(run: ValueRun, place: int, column: int, target: float, rate: float) -
 
 @compiled
 def _update_linear(run: ValueRun, place: int, column: int, target: float, rate: float) -> None:
-    index, value = _features(run.coder, run.sight, place)
+    index, value = _features(run.coder, run.scratch, place)
     change = checked(rate * (target - _product(run, index, value, column)))
     if run.coder.dense and run.weights.shape[1] == 1:
         add_multiple(run.weights, change, value)
@@ -231,7 +231,7 @@ def update_traced(run: ValueRun, place: int, column: int, target: float, ratio: 
     traces, weights, place, column = run.traces, run.weights, as_index(place), as_index(column)
     decay = ratio * run.gamma * run.lam if carry else 0.0
     if run.coder.dense:
-        index, value = _features(run.coder, run.sight, place)
+        index, value = _features(run.coder, run.scratch, place)
         change = checked(step_size(run) * (target - _product(run, index, value, column)))
         step_dense(traces, weights, value, column, decay, ratio, change, run.replacing)
         return
@@ -241,7 +241,7 @@ def update_traced(run: ValueRun, place: int, column: int, target: float, ratio: 
         error = checked(target - weights[place, column])
         mark(traces, place, column, ratio * _count_visit(run, place, column, 1.0), run.replacing)
     else:
-        index, value = _features(run.coder, run.sight, place)
+        index, value = _features(run.coder, run.scratch, place)
         error = checked(target - _product(run, index, value, column))
         for i in range(len(index)):
             mark(traces, as_index(index[i]), column, ratio * value[i], run.replacing)
