@@ -37,3 +37,7 @@ def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_api_reference_is_current():
+    assert runpy.run_path(str(ROOT / "docs/build_api.py"))["page"]() == (ROOT / "docs/api.md").read_text(), "make api"
