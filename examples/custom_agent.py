@@ -6,7 +6,16 @@ Only the update is new. Exploration, replay, encoders, progress and Ctrl-C are D
 import math
 
 import fastrl as rl
-from fastrl.agents.pieces import Learner, cleared_deltas, compiled, descend, draw_batch, evaluate, load_inputs, predict
+from fastrl.agents.pieces import (
+    Learner,
+    action_values,
+    cleared_deltas,
+    compiled,
+    descend,
+    draw_batch,
+    load_inputs,
+    predict,
+)
 
 
 class MellowLearner(Learner):
@@ -18,7 +27,7 @@ def mellow_update(learner: MellowLearner, step: int) -> None:
     batch, online, target, rows = learner.memory, learner.online, learner.target.function, len(learner.memory.ids)
     draw_batch(batch, step)
     load_inputs(target, batch.next_obs)
-    next_q, _ = evaluate(target, rows)
+    next_q, _ = action_values(target, rows)
     load_inputs(online, batch.obs)
     q, deltas = predict(online, rows), cleared_deltas(online)
     for row in range(rows):

@@ -9,12 +9,12 @@ from ..spaces import encode
 from .choices import epsilon_greedy, greedy
 from .deep_q.learner import Learner, descend, dqn_update
 from .deep_q.memory import draw_batch
-from .deep_q.q_function import cleared_deltas, evaluate, load_inputs, predict
+from .deep_q.q_function import action_values, cleared_deltas, load_inputs, predict
 from .deep_q.target import look_ahead
 
 __all__ = [
     "Flags", "Ints", "Learner", "Matrix32", "Policy", "Random", "Run", "Senses", "Struct", "Tape", "Vector32",
-    "adam_step", "backward", "cleared_deltas", "compiled", "descend", "dqn_update", "draw_batch", "encode",
-    "epsilon_greedy", "evaluate", "forward", "greedy", "inlined", "load_inputs", "look_ahead", "out_of_time", "predict",
+    "action_values", "adam_step", "backward", "cleared_deltas", "compiled", "descend", "dqn_update", "draw_batch",
+    "encode", "epsilon_greedy", "forward", "greedy", "inlined", "load_inputs", "look_ahead", "out_of_time", "predict",
     "proceed", "step", "tape_deltas", "tape_inputs", "tape_outputs", "uniform", "value_at",
 ]  # fmt: skip

@@ -14,6 +14,7 @@ from .gru import GRU
 from .layers import Layer, room
 from .mlp import (
     MLP,
+    MOST_INPUTS,
     MOST_PARAMS,
     Tape,
     as_float32,
@@ -32,7 +33,6 @@ from .tiles import LINEAR
 SMALL_IMAGE_LAYERS = (Conv(16, 3, 1),)
 LARGE_IMAGE_LAYERS = (Conv(32, 8, 4), Conv(64, 4, 2), Conv(64, 3, 1))
 LARGE_IMAGE_SIDE = 36
-MOST_INPUTS = 2**24
 
 
 class Stage(NamedTuple):

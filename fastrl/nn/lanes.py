@@ -7,54 +7,25 @@ Arithmetic mixes lanes and plain numbers. `load` and `store` stop at the end of 
 """
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import intrinsic
 
-from .vectors import INT32, LANES, VECTOR, Emitter
+from .._jit.intrinsics import INT32
+from .._jit.simd import RegisterType, emit_reduce, emit_splat
+from .vectors import LANES, VECTOR, Emitter
 
 LOWEST_EXPONENT = -40.0  # far from denormal numbers, and from mattering beside 1
 
 
-class _LanesType(types.Type):
-    pass
+class _LanesType(RegisterType):
+    number, vector = types.float32, VECTOR
 
 
 _LANES = _LanesType("lanes")
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
-
-
-def _operands(context: Any, code: Emitter, kinds: Any, values: Any) -> list[Any]:
-    return [
-        value if kind == _LANES else code._splat(context.cast(code.builder, value, kind, types.float32))
-        for kind, value in zip(kinds, values, strict=True)
-    ]
-
-
-def _define(function: Any, instruction: str) -> None:
-    class Typing(AbstractTemplate):
-        key = function
-
-        def generic(self, arguments: Any, keywords: Any) -> Any:
-            return _LANES(*arguments) if _LANES in arguments else None
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        operands = _operands(context, Emitter(builder), signature.args, values)
-        return getattr(builder, instruction)(*operands, flags=["contract"])
-
-    infer_global(function)(Typing)
-    for pair in [(_LanesType, _LanesType), (_LanesType, types.Number), (types.Number, _LanesType)]:
-        lower_builtin(function, *pair)(emit)
-
-
-for _name in ("add", "sub", "mul"):
-    _define(getattr(operator, _name), f"f{_name}")
-    _define(getattr(operator, f"i{_name}"), f"f{_name}")
 
 
 def _operation(result: Any) -> Callable[[Any], Any]:
@@ -64,7 +35,7 @@ def _operation(result: Any) -> Callable[[Any], Any]:
         def typer(typing_context: Any, *kinds: Any) -> Any:
             def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
                 code, unpacked = Emitter(builder), [builder.extract_value(values[0], i) for i in range(len(kinds))]
-                return emit(code, *_operands(context, code, kinds, unpacked))
+                return emit(code, *_LANES.emit_operands(context, builder, kinds, unpacked))
 
             return result(types.StarArgTuple.from_types(kinds)), lower
 
@@ -79,9 +50,7 @@ def _larger(code: Emitter, a: Any, b: Any) -> Any:
 
 
 def _reduce(code: Emitter, x: Any, combine: Callable[[Any, Any], Any]) -> Any:
-    for level in range(1, LANES.bit_length()):
-        x = combine(x, code.shuffle(x, x, [lane ^ LANES >> level for lane in range(LANES)]))
-    return code.builder.extract_element(x, INT32(0))
+    return code.builder.extract_element(emit_reduce(code.builder, combine, x), INT32(0))
 
 
 @_operation(_LANES)
@@ -156,7 +125,7 @@ def load_padded(typing_context: Any, array: Any, start: Any, padding: Any) -> An
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         code, address, left = _place(context, builder, array, *values[:2])
         mask = code.first_lanes(left)
-        return builder.select(mask, code.load(address, 0, mask), code._splat(values[2]))
+        return builder.select(mask, code.load(address, 0, mask), emit_splat(builder, values[2], LANES))
 
     return _LANES(array, types.int64, types.float32), emit
 

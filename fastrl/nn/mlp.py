@@ -15,6 +15,7 @@ from .tiles import LINEAR, RELU, TANH
 
 ACTIVATIONS = {"relu": RELU, "tanh": TANH}
 MOST_PARAMS = 2**28
+MOST_INPUTS = 2**24  # float32 holds every category's number up to here
 MOST_TAPE_FLOATS = 2**31
 FLOATS_PER_LINE = 16
 

@@ -9,13 +9,17 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 
+from .._jit.intrinsics import INT32
+from .._jit.simd import emit_intrinsic, emit_splat
+from .._jit.structs import WORD
+
 _triple, _, _features = cpu_target.target_context.codegen().magic_tuple()
 _features = _features.split(",")
 LANES = 16 if "+avx512f" in _features else 8 if "+avx" in _features else 4
 REGISTERS = 16 if _triple.startswith("x86") and LANES < 16 else 32
 
 FLOAT_BYTES = 4
-FLOAT, INT32, WORD = ir.FloatType(), ir.IntType(32), ir.IntType(64)
+FLOAT = ir.FloatType()
 VECTOR = ir.VectorType(FLOAT, LANES)
 
 
@@ -24,10 +28,6 @@ class Emitter:
 
     def __init__(self, builder: Any) -> None:
         self.builder = builder
-
-    def _intrinsic(self, name: str, result: Any, *arguments: Any) -> Any:
-        kind = ir.FunctionType(result, [argument.type for argument in arguments])
-        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), arguments)
 
     def integer(self, value: Any) -> "Integer":
         return value if isinstance(value, Integer) else Integer(self, WORD(value) if isinstance(value, int) else value)
@@ -39,17 +39,13 @@ class Emitter:
         floats = self.builder.inttoptr(address.value, FLOAT.as_pointer())
         return self.builder.bitcast(self.builder.gep(floats, [self.integer(offset).value]), kind.as_pointer())
 
-    def _splat(self, scalar: Any) -> Any:
-        single = self.builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, INT32(0))
-        return self.shuffle(single, single, [0] * LANES)
-
     def first_lanes(self, count: Any) -> Any:
         """A mask. `count` may be negative or above the number of lanes."""
-        limit = self._splat(self.builder.trunc(self.integer(count).value, INT32))
+        limit = emit_splat(self.builder, self.builder.trunc(self.integer(count).value, INT32), LANES)
         return self.builder.icmp_signed("<", limit.type(list(range(LANES))), limit)
 
     def broadcast(self, address: "Integer", offset: Any) -> Any:
-        return self._splat(self.builder.load(self._pointer(address, offset, FLOAT)))
+        return emit_splat(self.builder, self.builder.load(self._pointer(address, offset, FLOAT)), LANES)
 
     def whole_number(self, address: "Integer", offset: Any) -> "Integer":
         """Read a float that holds one."""
@@ -67,21 +63,23 @@ class Emitter:
         pointer = self._pointer(address, offset, VECTOR)
         if mask is None:
             return self.builder.load(pointer, align=4)
-        return self._intrinsic(f"llvm.masked.load.v{LANES}f32.p0", VECTOR, pointer, INT32(4), mask, self.constant(0))
+        return emit_intrinsic(
+            self.builder, f"masked.load.v{LANES}f32.p0", VECTOR, pointer, INT32(4), mask, self.constant(0)
+        )
 
     def store(self, vector: Any, address: "Integer", offset: Any, mask: Any = None) -> None:
         pointer = self._pointer(address, offset, VECTOR)
         if mask is None:
             self.builder.store(vector, pointer, align=4)
         else:
-            self._intrinsic(f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), vector, pointer, INT32(4), mask)
+            emit_intrinsic(self.builder, f"masked.store.v{LANES}f32.p0", ir.VoidType(), vector, pointer, INT32(4), mask)
 
     def shuffle(self, first: Any, second: Any, lanes: Iterable[int]) -> Any:
         chosen = list(lanes)
         return self.builder.shuffle_vector(first, second, ir.VectorType(INT32, len(chosen))(chosen))
 
     def multiply_add(self, a: Any, b: Any, c: Any) -> Any:
-        return self._intrinsic(f"llvm.fmuladd.v{LANES}f32", VECTOR, a, b, c)
+        return emit_intrinsic(self.builder, f"fmuladd.v{LANES}f32", VECTOR, a, b, c)
 
     def where(self, a: Any, comparison: str, b: float, if_true: Any, if_false: Any) -> Any:
         """A NaN in `a` compares false."""

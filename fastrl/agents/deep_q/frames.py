@@ -12,10 +12,9 @@ from ... import _checks
 from ..._jit import Index, Ints, Matrix, Struct, Vector32, as_index, compiled, inlined, vector_at
 from ...envs.interface import Senses
 from ...nn.lanes import load, store
+from ...nn.mlp import MOST_INPUTS
 from ...nn.vectors import LANES
 from ...spaces import Encoding, encode, leaves, standardise
-
-MOST_INPUTS = 2**24  # float32 holds every category's number up to here
 
 
 class Frames(Struct):
@@ -108,7 +107,7 @@ def _encode_frames(encoding: Encoding, obs: Vector32, inputs: Vector32) -> None:
 
 
 @compiled
-def observe(frames: Frames, senses: Senses, history: Vector32) -> None:
+def push_frame(frames: Frames, senses: Senses, history: Vector32) -> None:
     """Add the current observation to an input. An episode's first one fills it all."""
     size, scale = frames.encoding.n_inputs, np.float32(frames.scale)
     older = len(history) - size

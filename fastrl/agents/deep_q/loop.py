@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from ..._jit import Index, Matrix32, Random, Vector32, call, compiled, inlined, uniform
 from ...envs.interface import NO_LIMIT, Env, Policy, Senses
+from ...envs.random_actions import any_action
 from ...envs.run import Run, out_of_time, proceed, step
 from ...schedules import Schedule, value_at
-from ..choices import any_action, epsilon_greedy, fair_greedy, greedy
-from .frames import observe
+from ..choices import epsilon_greedy, fair_greedy, greedy
+from .frames import push_frame
 from .learner import Learner
 from .memory import note_observation, remember
 from .q_function import QFunction, inputs_of, score
@@ -51,7 +52,7 @@ def _scores(function: QFunction, history: Vector32, optimism: float) -> Vector32
 def learn_online(run: DQNRun) -> None:
     env, learner = run.env, run.learner
     while _catch_up(run) and proceed(run):
-        observe(learner.online.frames, env, run.recent)
+        push_frame(learner.online.frames, env, run.recent)
         if uniform(run.rng) < value_at(run.epsilon, run.steps):
             action = any_action(env, run.rng)
         else:
@@ -118,7 +119,7 @@ def _pick(run: DQNRun, scores: Vector32, sample: bool, senses: Senses, rng: Rand
 @compiled
 def choose(policy: DQNPolicy, senses: Senses, rng: Random) -> int:
     run = policy.run
-    observe(policy.function.frames, senses, policy.recent)
+    push_frame(policy.function.frames, senses, policy.recent)
     scores = _scores(policy.function, policy.recent, value_at(run.optimism, run.steps) if policy.sample else 0.0)
     return _pick(run, scores, policy.sample, senses, rng)
 

@@ -15,7 +15,7 @@ from ...schedules import Schedule, value_at
 from .frames import Frames
 from .stored import stored_rows
 
-Bytes = Annotated[Any, numba.uint8[:, ::1]]
+ByteMatrix = Annotated[Any, numba.uint8[:, ::1]]
 
 
 class Memory(Struct):
@@ -37,8 +37,8 @@ class Memory(Struct):
     ids: Ints
     next_allowed: FlagTable
     weight: Vector32  # each row's share of the loss; they add up to 1
-    obs_bytes: Bytes
-    next_obs_bytes: Bytes
+    obs_bytes: ByteMatrix
+    next_obs_bytes: ByteMatrix
 
     unsaved = (
         "before", "obs", "action", "reward", "next_obs", "terminated", "discount", "ids", "next_allowed", "weight",

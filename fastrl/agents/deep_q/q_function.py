@@ -67,7 +67,7 @@ def predict(function: QFunction, rows: int) -> Matrix32:
 
 
 @inlined
-def evaluate(function: QFunction, rows: int) -> tuple[Matrix32, Matrix32]:
+def action_values(function: QFunction, rows: int) -> tuple[Matrix32, Matrix32]:
     """The action values of the first `rows` inputs, and the summarised outputs."""
     outputs, q = predict(function, rows), matrix_at(function.q, 0, rows, function.n_actions)
     call(function.head.summarise, function.head, outputs, q)
@@ -76,8 +76,8 @@ def evaluate(function: QFunction, rows: int) -> tuple[Matrix32, Matrix32]:
 
 @inlined
 def score(function: QFunction, rows: int, optimism: float) -> tuple[Matrix32, Matrix32]:
-    """`evaluate`, with `optimism` standard deviations of each action's return added to its value."""
-    q, outputs = evaluate(function, rows)
+    """`action_values`, with `optimism` standard deviations of each action's return added to its value."""
+    q, outputs = action_values(function, rows)
     if optimism:
         add_spread(function.head, outputs, q, optimism)
     return q, outputs

@@ -21,7 +21,7 @@ from ...nn.vectors import LANES
 from .frames import write_frames
 from .heads import outputs_of
 from .memory import Memory
-from .q_function import QFunction, evaluate, inputs_of, load_inputs
+from .q_function import QFunction, action_values, inputs_of, load_inputs
 
 MOST_KEPT_ROWS, MOST_KEPT_FLOATS = 2**17, 2**21
 
@@ -72,7 +72,7 @@ def refresh(target: Target, params: Vector32) -> None:
 
 
 @inlined
-def best_allowed(q: Matrix32, row: int, allowed: FlagTable, allowed_row: int) -> int:
+def _best_action(q: Matrix32, row: int, allowed: FlagTable, allowed_row: int) -> int:
     best, best_value = 0, np.float32(-np.inf)
     for action in range(q.shape[1]):
         better = allowed[allowed_row, action] & (q[row, action] > best_value)
@@ -84,9 +84,9 @@ def best_allowed(q: Matrix32, row: int, allowed: FlagTable, allowed_row: int) ->
 def _choose_next(target: Target, online: QFunction, batch: Memory) -> None:
     """Double Q-learning (van Hasselt, Guez and Silver, 2016): one network picks the action, and the other values it."""
     load_inputs(online, batch.next_obs)
-    q, _ = evaluate(online, len(batch.ids))
+    q, _ = action_values(online, len(batch.ids))
     for row in range(len(q)):
-        target.choices[row] = best_allowed(q, row, batch.next_allowed, row)
+        target.choices[row] = _best_action(q, row, batch.next_allowed, row)
 
 
 @compiled
@@ -112,10 +112,10 @@ def look_ahead(target: Target, online: QFunction, batch: Memory, following: Matr
     for i in range(n_missing):
         write_frames(function.frames, _row(batch.next_obs, missing[i]), _row(inputs, i))
 
-    q, outputs = evaluate(function, n_missing)
+    q, outputs = action_values(function, n_missing)
     for i in range(n_missing):
         row = as_index(missing[i])
-        action = target.choices[row] if target.double else best_allowed(q, i, batch.next_allowed, row)
+        action = target.choices[row] if target.double else _best_action(q, i, batch.next_allowed, row)
         place, chosen = as_index(batch.ids[row] & low_bits), outputs_of(function.head, outputs, i, action)
         keys[place] = _key(target, batch, row)
         _copy(chosen, _row(kept, place), True)

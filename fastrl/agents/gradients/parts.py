@@ -7,8 +7,7 @@ import numpy as np
 
 from ... import _checks
 from ...nn import MLP
-from ...nn.encoders import MOST_INPUTS
-from ...nn.mlp import ACTIVATIONS, MOST_PARAMS, layer_sizes
+from ...nn.mlp import ACTIVATIONS, MOST_INPUTS, MOST_PARAMS, layer_sizes
 from ...planning.gradient import checked_theta, feature_array
 from ...schedules import as_schedule
 from ..setup import Setup
