@@ -84,7 +84,7 @@ def _read_array(file: Any, entry: zipfile.ZipInfo) -> np.ndarray:
     checksum, data = zlib.crc32(file.read(n_header)), np.empty(count * dtype.itemsize, np.uint8)
     for first in range(0, len(data), _CHUNK_BYTES):
         chunk = data[first : first + _CHUNK_BYTES]
-        checksum = zlib.crc32(chunk[: file.readinto(chunk)], checksum)
+        checksum = zlib.crc32(chunk[: file.readinto(chunk)].data, checksum)
     if checksum != entry.CRC:
         raise ValueError(f"it is damaged: {entry.filename} does not match its checksum")
     if dtype.kind == "b" and data.max(initial=0) > 1:
