@@ -40,7 +40,7 @@ class Adam(Struct):
     ) -> None:
         if not isinstance(network, Parameters):
             raise TypeError(f"network must be one of rl.nn's, such as an MLP, not {type(network).__name__}")
-        if np.shape(betas) != (2,):
+        if np.shape(np.array(betas, object)) != (2,):
             raise TypeError(f"betas must be two numbers, such as (0.9, 0.999), not {betas!r}")
         beta1, beta2 = (_checks.number("each of betas", beta, 0, 1 - 1e-7) for beta in betas)
         super().__init__(

@@ -120,9 +120,9 @@ def test_changing_a_models_inputs_or_public_arrays_does_not_change_it():
     assert np.isfinite(rl.rollout(mdp, steps=100).reward).all()
 
 
-@pytest.mark.parametrize("make", AGENTS.values(), ids=AGENTS)
-def test_spoiling_an_agents_live_arrays_is_an_error_and_not_a_crash(make):
-    agent = make(seed=0)
+@pytest.mark.parametrize("name", [name for name in AGENTS if name != "q_learning_double"])  # which has none
+def test_spoiling_an_agents_live_arrays_is_an_error_and_not_a_crash(name):
+    agent = AGENTS[name](seed=0)
     agent.learn(200)
     for owner in (agent, getattr(agent, "network", None)):
         for array in public_arrays(owner):
