@@ -12,6 +12,7 @@ import numpy as np
 from .. import _archive
 from .._archive import Arrays
 from ..envs.episodes import COLUMNS, Episodes
+from ..envs.python import PythonEnv
 from ..saving.agents import resume, seed_for_resuming, snapshot
 
 NO_EPISODES = Episodes(np.empty((0, len(COLUMNS))))
@@ -101,7 +102,7 @@ def run_trial(plan: Plan, settings: dict[str, Any], seed: int, path: Path | None
             trial.measures = _checked_measures(plan.measure(agent))
     except Exception as error:
         return Trial(settings, seed, error=f"{type(error).__name__}: {error}", traceback=traceback.format_exc())
-    in_python = [env.instance for env in agent._run.environments() if env.runs_python]
+    in_python = [env.instance for env in agent._run.environments() if isinstance(env, PythonEnv)]
     if keep_agent:  # a Python environment is left behind on every back end, so that all give the same agent
         trial._agent = Kept(saved=snapshot(agent)) if in_python else Kept(agent)
     for instance in in_python:

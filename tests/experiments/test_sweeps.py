@@ -1,11 +1,11 @@
 """Sweeps, their back ends and their results."""
 
 import functools
-import gc
 import os
 import shutil
 import signal
 import threading
+import weakref
 from functools import partial
 
 import gymnasium
@@ -80,14 +80,11 @@ def test_the_best_agent_is_chosen_on_evaluation_episodes():
 
 
 def test_only_the_agents_that_are_asked_for_stay_in_memory():
-    def n_agents():
-        gc.collect()
-        return sum(type(item) is rl.Sarsa for item in gc.get_objects())
-
-    before = n_agents()
+    alive = weakref.WeakSet()
     for keep, expected in [("none", 0), ("best", 1), ("all", 10)]:
-        kept = cliff_sweep(keep=keep)
-        assert n_agents() - before == expected, kept
+        kept = cliff_sweep(keep=keep, measure=lambda agent: alive.add(agent) or {}, n_jobs=1)
+        assert len(alive) == expected, kept
+        del kept
 
 
 def test_one_failed_run_is_reported_and_loses_no_other(results):
