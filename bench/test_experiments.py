@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import tempfile
 
 import numpy as np
 import pytest
@@ -86,11 +85,12 @@ FIRST_UPDATES = {
 }
 
 
-@pytest.mark.parametrize("cache", ["warm", "cold"])
+@pytest.mark.parametrize("cache", ["cold", "warm"])
 @pytest.mark.parametrize("agent", FIRST_UPDATES)
-def test_new_process_to_first_update(race, agent, cache, tmp_path):
+def test_new_process_to_first_update(race, agent, cache, tmp_path_factory):
+    folder = tmp_path_factory.getbasetemp() / agent  # empty until the cold run fills it
+
     def start():
-        folder = tmp_path if cache == "warm" else tempfile.mkdtemp(dir=tmp_path)
         command = [sys.executable, "-c", f"import fastrl as rl; {FIRST_UPDATES[agent]}"]
         subprocess.run(command, env=os.environ | {"NUMBA_CACHE_DIR": str(folder)}, check=True)
 
