@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard csrc/* fastrl/_core/*.pxd fastrl/kernels/*.pxd)
 
 .PHONY: demo test lint bench api test-bounds test-asan
@@ -8,7 +9,7 @@ demo: .venv/installed-plot
 	$(BIN)/python examples/quickstart.py
 
 test: .venv/installed-test
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+	$(PYTEST) $(ARGS)
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .
@@ -32,7 +33,7 @@ test-bounds test-asan: .venv/installed-test
 	rm -rf build/$@ && mkdir -p build/$@
 	cp -R csrc fastrl LICENSE pyproject.toml README.md setup.py build/$@
 	cd build/$@ && $(BUILD_ENV) ../../$(BIN)/python setup.py --quiet build_ext --inplace --force
-	$(TEST_ENV) PYTHONPATH=$(CURDIR)/build/$@ $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+	$(TEST_ENV) PYTHONSAFEPATH=1 PYTHONPATH=$(CURDIR)/build/$@ $(PYTEST) $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -21,7 +21,7 @@ def python(tmp_path):
         done = subprocess.run(
             [sys.executable, "-c", textwrap.dedent(code)],
             cwd=tmp_path,
-            env=os.environ | {"PYTHONPATH": path} | variables,
+            env=os.environ | {"PYTHONPATH": path, "PYTHONSAFEPATH": ""} | variables,
             capture_output=True,
             text=True,
             timeout=600,
