@@ -8,7 +8,9 @@ import inspect
 
 import numpy as np
 from every_agent import small_dqn
+from gymnasium import Env
 from gymnasium.spaces import Box, Discrete
+from gymnasium.vector import VectorEnv
 
 import fastrl as rl
 
@@ -32,15 +34,14 @@ def case(function, read=lambda result: result, name=None, **arguments):
     CALLS[name or function.__qualname__] = function, read, arguments
 
 
-def method(make, name, read=lambda result: result, **arguments):
+def method(cls, make, name, read=lambda result: result, **arguments):
     """A method of a new object for each call."""
-    sample = getattr(make(), name)
 
     def function(**given):
         return getattr(make(), name)(**given)
 
-    function.__signature__ = inspect.signature(sample)
-    case(function, read, f"{type(make()).__name__}.{name}", **arguments)
+    function.__signature__ = inspect.signature(functools.partial(getattr(cls, name), None))
+    case(function, read, f"{cls.__name__}.{name}", **arguments)
 
 
 def values(result):
@@ -107,11 +108,27 @@ def filled(kind=rl.ReplayBuffer):
 
 for kind in (rl.ReplayBuffer, rl.PrioritizedReplayBuffer):
     case(kind, sampled, capacity=20, observation_space=Discrete(S), action_space=Discrete(A), gamma=0.5, seed=0)
-    method(functools.partial(filled, kind), "sample", lambda batch: batch.obs, batch_size=3)
-method(filled, "add", obs=ROWS[0], action=1, reward=0.5, next_obs=ROWS[1], terminated=False, truncated=False)
-method(filled, "extend", **STEPS | {"obs": ROWS, "next_obs": ROWS}, truncated=CUTS)
-method(filled, "restore", state=filled().state())
-method(lambda: filled(rl.PrioritizedReplayBuffer), "update_priorities", ids=np.arange(3), td_errors=REWARDS[:3])
+    method(kind, functools.partial(filled, kind), "sample", lambda batch: batch.obs, batch_size=3)
+method(
+    rl.ReplayBuffer,
+    filled,
+    "add",
+    obs=ROWS[0],
+    action=1,
+    reward=0.5,
+    next_obs=ROWS[1],
+    terminated=False,
+    truncated=False,
+)
+method(rl.ReplayBuffer, filled, "extend", **STEPS | {"obs": ROWS, "next_obs": ROWS}, truncated=CUTS)
+method(rl.ReplayBuffer, filled, "restore", state=filled().state())
+method(
+    rl.PrioritizedReplayBuffer,
+    lambda: filled(rl.PrioritizedReplayBuffer),
+    "update_priorities",
+    ids=np.arange(3),
+    td_errors=REWARDS[:3],
+)
 
 
 def after_forward():
@@ -126,9 +143,9 @@ def stepped(adam):
 
 
 case(rl.nn.MLP, lambda network: network.params, sizes=(4, 3, 2), seed=0)
-method(after_forward, "forward", x=ROWS)
-method(after_forward, "backward", dloss_dy=ROWS)
-case(rl.nn.Adam, stepped, network=after_forward())
+method(rl.nn.MLP, after_forward, "forward", x=ROWS)
+method(rl.nn.MLP, after_forward, "backward", dloss_dy=ROWS)
+case(rl.nn.Adam, stepped, network=rl.nn.MLP((4, 3, 4), seed=0))
 for layer in (rl.nn.Conv, rl.nn.GRU):
     case(layer, lambda encoder: rl.nn.EncodedMLP((2, 4, 4), encoder, (2,), seed=0).params)
 
@@ -159,8 +176,8 @@ def started(env):
     return env
 
 
-method(lambda: started(rl.make_vec("CartPole-v1", T)), "step", lambda result: result[0], actions=ACTIONS)
-method(lambda: started(rl.to_gymnasium("Pendulum-v1")), "step", lambda result: result[0], action=REWARDS[:1])
+method(VectorEnv, lambda: started(rl.make_vec("CartPole-v1", T)), "step", lambda result: result[0], actions=ACTIONS)
+method(Env, lambda: started(rl.to_gymnasium("Pendulum-v1")), "step", lambda result: result[0], action=REWARDS[:1])
 
 LEARNING = {"env": MDP, "seed": 0}
 for agent in (rl.QLearning, rl.Sarsa, rl.DynaQ, rl.MCControl):
@@ -176,16 +193,16 @@ for features in (rl.features.Grid, rl.features.TileCoding):
 case(rl.features.Aggregation, lambda coding: trained(rl.Sarsa(MDP, features=coding, seed=0)), groups=POLICY)
 
 table, dqn = functools.partial(rl.QLearning, MDP, seed=0), functools.partial(small_dqn, "CartPole-v1", seed=0)
-method(table, "learn", lambda episodes: episodes.rows, steps=30)
-method(table, "evaluate", lambda episodes: episodes.rows, episodes=2)
-method(table, "act", obs=OBS, mask=np.ones((T, A), bool))
-method(table, "predict", obs=OBS)
-method(dqn, "act", obs=ROWS)
-method(dqn, "q_values", obs=ROWS)
-method(dqn, "store", data=STEPS | {"obs": ROWS, "next_obs": ROWS, "truncated": CUTS})
-method(lambda: dqn(distributional="quantile"), "return_distribution", obs=ROWS)
-method(lambda: rl.REINFORCE(MDP, seed=0), "gradient_estimates", episodes=2, seed=0)
-method(lambda: rl.REINFORCE("CartPole-v1", seed=0), "action_probabilities", obs=ROWS)
+method(rl.QLearning, table, "learn", lambda episodes: episodes.rows, steps=30)
+method(rl.QLearning, table, "evaluate", lambda episodes: episodes.rows, episodes=2)
+method(rl.QLearning, table, "act", obs=OBS, mask=np.ones((T, A), bool))
+method(rl.QLearning, table, "predict", obs=OBS)
+method(rl.DQN, dqn, "act", obs=ROWS)
+method(rl.DQN, dqn, "q_values", obs=ROWS)
+method(rl.DQN, dqn, "store", data=STEPS | {"obs": ROWS, "next_obs": ROWS, "truncated": CUTS})
+method(rl.DQN, lambda: dqn(distributional="quantile"), "return_distribution", obs=ROWS)
+method(rl.REINFORCE, lambda: rl.REINFORCE(MDP, seed=0), "gradient_estimates", episodes=2, seed=0)
+method(rl.REINFORCE, lambda: rl.REINFORCE("CartPole-v1", seed=0), "action_probabilities", obs=ROWS)
 
 case(rl.sweep, lambda results: results[0].episodes.rows, agent_class=rl.Sarsa, env=MDP, seeds=2, steps=20, n_jobs=1)
 for schedule in (rl.schedules.linear, rl.schedules.exponential):

@@ -40,7 +40,6 @@ STEP = {"obs": [0], "action": [1], "reward": [1.0], "next_obs": [1], "terminated
         ({"frame_stack": 10**9}, ValueError),
         ({"encoder": "lstm"}, ValueError),
     ],
-    ids=str,
 )
 def test_a_bad_option_is_named(options, error):
     with pytest.raises(error, match=next(iter(options))):
