@@ -43,7 +43,7 @@ def test_the_gymnasium_example(run):
 def test_the_cython_example_builds_and_needs_no_numba(run, tmp_path):
     shutil.copytree(ROOT / "examples/cython_kernels", tmp_path, dirs_exist_ok=True)
     run("setup.py", "build_ext", "--inplace")
-    output = run("-c", "import main, sys; assert 'numba' not in sys.modules")
+    output = run("-c", "import sys; sys.path.append('.'); import main; assert 'numba' not in sys.modules")
     assert output.splitlines() == ["returns: [1.75, 1.5, 1.0]", CORRIDOR]
 
 
