@@ -13,20 +13,25 @@ cnp.import_array()
 cdef extern from "Python.h":
     dict PyObject_GenericGetDict(object, void*)
 
+cdef enum:
+    MARGIN = 8  # words on each side, so that the structs of two threads never share a cache line
+
 
 @cython.auto_pickle(False)
 cdef class Block:
     """`_n_words` zeroed words, which the class's `_slots` write."""
 
+    cdef int64_t* memory
     cdef int64_t* words
 
     def __cinit__(self):
-        self.words = <int64_t*>PyMem_Calloc(type(self)._n_words + 1, sizeof(int64_t))
-        if not self.words:
+        self.memory = <int64_t*>PyMem_Calloc(type(self)._n_words + 2 * MARGIN, sizeof(int64_t))
+        if not self.memory:
             raise MemoryError
+        self.words = self.memory + MARGIN
 
     def __dealloc__(self):
-        PyMem_Free(self.words)
+        PyMem_Free(self.memory)
 
     def __init__(self, **fields):
         bind_all(self, fields)

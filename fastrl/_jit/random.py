@@ -20,7 +20,8 @@ class Random(Struct):
 
 def draw_seeds(seed: Any, count: int) -> list[int]:
     """Independent seeds from anything that `np.random.default_rng` takes."""
-    return [bits >> 1 for bits in _checks.generator(seed).bit_generator.random_raw(count).tolist()]
+    bits = _checks.generator(seed).bit_generator
+    return [bits.random_raw() >> 1 for _ in range(count)]  # one at a time, since an array would release the GIL
 
 
 @inlined

@@ -31,9 +31,9 @@ CACHE_LINE = 64
 
 
 def aligned_zeros(shape: int | tuple[int, ...], dtype: Any = np.float64) -> Any:
-    """Zeros that start on a cache line, so that whole vectors never straddle two."""
+    """Zeros on cache lines of their own: whole vectors never straddle two, and no other thread writes there."""
     size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + CACHE_LINE, np.uint8)
+    memory = np.zeros(size + 2 * CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, memory, -address_of(memory) % CACHE_LINE)
 
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._jit import Flags, FlagTable, Index, Random, Struct, Vector, inlined
+from .._jit import Flags, FlagTable, Index, Random, Struct, Vector, aligned_zeros, inlined
 from ..spaces import Encoding, action_sizes, first_action_of, standardise
 
 NO_LIMIT = 2**62
@@ -49,11 +49,11 @@ class Senses(Struct):
             masks = Masks(forbidden=np.zeros((n_rows, n_actions), bool))
         super().__init__(
             encoding=encoding,
-            obs=np.zeros(len(encoding.counts)),
+            obs=aligned_zeros(len(encoding.counts)),
             n_actions=n_actions,
             allowed=np.ones(n_actions, bool),
             masks=masks,
-            probs=np.zeros(n_actions),
+            probs=aligned_zeros(n_actions),
             control=np.zeros(n_controls),
             **fields,
         )

@@ -27,6 +27,8 @@ LONGEST_GAP, SHORT_GAP_SECONDS = 128, 1e-4
 NEGLIGIBLE_DISCOUNT = 1e-200
 # A full record costs a pause, in which the threads of a sweep queue for the GIL.
 SPARE_ROWS = 1024
+# So few steps are usually over sooner than the GIL can pass to another thread and back.
+FEW_STEPS = 256
 
 
 class Run(Struct):
@@ -107,7 +109,7 @@ class Run(Struct):
     def drive(self, step_limit: int, episode_limit: int) -> Iterator[None]:
         """Run the loop until either total is reached, yielding at each pause."""
         self.step_limit, self.episode_limit, self.finished = step_limit, episode_limit, False
-        enter = _enter_with_gil if self.env.runs_python else _enter
+        enter = _enter_with_gil if self.env.runs_python or step_limit - self.steps <= FEW_STEPS else _enter
         while not self.finished:
             self.prepare()
             enter(self)
