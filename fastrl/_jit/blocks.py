@@ -3,13 +3,13 @@
 Arithmetic mixes blocks and plain numbers. The bits of `lanes` say which numbers of a block count.
 """
 
-import math
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from .exponential import unguarded_exp
 from .functions import inlined
 from .intrinsics import INT32
 from .simd import RegisterType, emit_intrinsic, emit_reduce, emit_splat
@@ -18,7 +18,6 @@ from .structs import WORD
 BLOCK, ALL_LANES = 8, 0xFF
 VECTOR = ir.VectorType(ir.DoubleType(), BLOCK)
 LOWEST_EXPONENT = -200.0  # far from denormal numbers, and from mattering beside 1
-ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number, and leaves that in the lowest bits
 
 
 class _BlockType(RegisterType):
@@ -138,18 +137,6 @@ def where_above(typing_context: Any, test: Any, bound: Any, if_true: Any, if_fal
     return _BLOCK(test, bound, if_true, if_false), emit
 
 
-@intrinsic
-def _power_of_two(typing_context: Any, rounded: Any) -> Any:
-    """2^n, from n + ROUNDER."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        words = ir.VectorType(WORD, BLOCK)
-        exponents = builder.add(builder.bitcast(values[0], words), words([1023] * BLOCK))
-        return builder.bitcast(builder.shl(exponents, words([52] * BLOCK)), VECTOR)
-
-    return _BLOCK(_BLOCK), emit
-
-
 @inlined
 def dot(x: Any, y: Any) -> float:
     """The product of a vector and the start of a contiguous array."""
@@ -177,13 +164,5 @@ def add_multiple(y: Any, factor: float, x: Any) -> None:
 
 @inlined
 def exp(x: Any) -> Any:
-    """For x <= 0, to 12 digits. It is 0 for NaN and below LOWEST_EXPONENT. With x = n ln 2 + r, it is 2^n exp(r)."""
-    clipped = where_above(x, LOWEST_EXPONENT, x, 0.0)
-    rounded = clipped * (1 / math.log(2)) + ROUNDER
-    r = clipped - (rounded - ROUNDER) * math.log(2)
-    r2 = r * r
-    r4 = r2 * r2
-    low = 1.0 + r + r2 * (1 / 2 + r * (1 / 6))
-    middle = 1 / 24 + r * (1 / 120) + r2 * (1 / 720 + r * (1 / 5040))
-    high = 1 / 40320 + r * (1 / 362880) + r2 * (1 / 3628800)
-    return (low + r4 * (middle + r4 * high)) * where_above(x, LOWEST_EXPONENT, _power_of_two(rounded), 0.0)
+    """For x <= 0, to 12 digits. It is 0 for NaN and below LOWEST_EXPONENT."""
+    return where_above(x, LOWEST_EXPONENT, unguarded_exp(where_above(x, LOWEST_EXPONENT, x, 0.0)), 0.0)

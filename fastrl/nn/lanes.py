@@ -6,14 +6,13 @@
 Arithmetic mixes lanes and plain numbers. `load` and `store` stop at the end of their array.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from .._jit.exponential import emit_exp
 from .._jit.intrinsics import INT32
 from .._jit.simd import RegisterType, emit_reduce, emit_splat
 from .vectors import LANES, VECTOR, Emitter
@@ -99,16 +98,7 @@ def tanh(code: Emitter, x: Any) -> Any:
 @_operation(_LANES)
 def exp(code: Emitter, x: Any) -> Any:
     """For x up to 88. It is 0 below LOWEST_EXPONENT, and good to 3e-7 of itself near 0."""
-    builder, integers = code.builder, ir.VectorType(INT32, LANES)
-    # exp(x) = 2^n exp(rest). Adding 1.5 * 2^23 rounds x / log 2 to n, and leaves the exponent's bits at the low end.
-    rounder = code.constant(1.5 * 2**23 + 127)
-    shifted = code.multiply_add(x, code.constant(1 / math.log(2)), rounder)
-    rest = code.multiply_add(builder.fsub(shifted, rounder), code.constant(-math.log(2)), x)
-    power = builder.bitcast(builder.shl(builder.bitcast(shifted, integers), integers([23] * LANES)), VECTOR)
-    series = code.constant(1 / math.factorial(6))
-    for order in range(5, -1, -1):
-        series = code.multiply_add(series, rest, code.constant(1 / math.factorial(order)))
-    return code.where(x, "<", LOWEST_EXPONENT, code.constant(0), builder.fmul(series, power))
+    return code.where(x, "<", LOWEST_EXPONENT, code.constant(0), emit_exp(code.builder, x))
 
 
 def _place(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> tuple[Emitter, Any, Any]:

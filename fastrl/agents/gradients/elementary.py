@@ -1,4 +1,4 @@
-"""`exp` and `log` in float32 as plain arithmetic, so that loops over them vectorise. Errors are about 2e-7."""
+"""`exp` and `log` in float32 as plain arithmetic, so that loops over them vectorise. Errors are about 3e-7."""
 
 import math
 from typing import Any
@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from ..._jit import inlined
+from ..._jit.exponential import unguarded_exp
 
 F = np.float32
 # ln 2 in two parts, of which the first times a small whole number is exact.
 LN2_HIGH, LN2_LOW = F(0.693359375), F(math.log(2) - 0.693359375)
-LOG2_E = F(1 / math.log(2))
-MANTISSA_BITS, EXPONENT_BIAS = 23, 127
+MANTISSA_BITS = 23
 BITS_OF_ROOT_HALF = int(F(math.sqrt(0.5)).view(np.int32))
 # A smaller result counts as 0: its products with other small numbers would be denormal, and slow.
 LOWEST, HIGHEST = F(-40), F(40)
@@ -19,16 +19,9 @@ LOWEST, HIGHEST = F(-40), F(40)
 
 @inlined
 def exp32(x: Any) -> Any:
-    """0 below LOWEST, and constant above HIGHEST. With x = n ln 2 + r, it is 2^n times the series of exp(r)."""
+    """0 below LOWEST, and constant above HIGHEST."""
     clipped = HIGHEST if x > HIGHEST else x
-    clipped = clipped if clipped > LOWEST else LOWEST
-    n = np.floor(clipped * LOG2_E + F(0.5))
-    r = clipped - n * LN2_HIGH - n * LN2_LOW
-    square = r * r
-    tail = F(1 / 24) + r * F(1 / 120) + square * F(1 / 720)
-    series = F(1) + (r + square * (F(1 / 2) + r * F(1 / 6) + square * tail))
-    power = np.int32((np.int32(n) + EXPONENT_BIAS) << MANTISSA_BITS).view(np.float32)
-    return F(0) if x < LOWEST else series * power
+    return F(0) if x < LOWEST else unguarded_exp(F(clipped if clipped > LOWEST else LOWEST))
 
 
 @inlined
