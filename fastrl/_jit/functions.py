@@ -4,9 +4,11 @@ Numba optimises a callee again inside each caller, and compiles it whether or no
 function is reached through a slot that holds its address, and the first call that finds the slot empty fills it.
 """
 
+import contextlib
 import functools
+import gc
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import llvmlite.binding
@@ -22,7 +24,7 @@ from numba.extending import intrinsic, lower_builtin, register_jitable
 from .._core import runtime
 from .annotations import signature_of
 from .cache import enable_cache, is_cacheable
-from .structs import WORD
+from .structs import WORD, passed_types
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -58,29 +60,37 @@ def compiled(function: Any = None, **options: Any) -> Any:
     return entry
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes so many objects that searching them for garbage would take a tenth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class MachineCode:
     """The machine code of one `compiled` function, and the slot through which other machine code finds it."""
 
     def __init__(self, function: Any, options: dict[str, Any]) -> None:
         self.function, self.options, self.signature = function, options, signature_of(function)
+        self.passed_types = passed_types(self.signature)
         self.dispatcher: Any = None
         self._link = self.link  # one bound method that lives as long as the slot does
         self._slot = np.array([0, id(self._link)], np.intp)
+        self.slot_address = runtime.address_of(self._slot)
         # A cached caller finds the slot by name in a later process. Other names need only be unique.
         self._symbol = f"slot.{function.__module__}.{function.__qualname__}"
         if not is_cacheable(function):
             self._symbol = f"slot.{next(_serial_numbers)}"
-        llvmlite.binding.add_symbol(self._symbol, runtime.address_of(self._slot))
-
-    @functools.cached_property
-    def address(self) -> int:
-        if self.dispatcher is None:
-            self.link()
-        return int(self._slot[0])
+        llvmlite.binding.add_symbol(self._symbol, self.slot_address)
 
     def link(self) -> Any:
         """Load or compile the function, and fill the slot."""
-        with global_compiler_lock:
+        with global_compiler_lock, _collector_paused():
             if self.dispatcher is None:
                 options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **self.options}
                 dispatcher = numba.njit(**options)(self.function)
@@ -98,18 +108,18 @@ class MachineCode:
         slot = builder.module.globals.get(self._symbol)
         if slot is None:
             slot = ir.GlobalVariable(builder.module, ir.ArrayType(WORD, 2), self._symbol)
-        address, link = (cgutils.gep_inbounds(builder, slot, 0, i) for i in range(2))
-        with cgutils.if_unlikely(builder, cgutils.is_null(builder, builder.load(address))):
-            _emit_python_call(context, builder, builder.load(link))
-        return _emit_call(context, builder, self.signature, builder.load(address), arguments)
+        return _emit_call(context, builder, self.signature, slot, arguments)
 
 
-def _emit_call(context: Any, builder: Any, signature: Any, address: Any, arguments: Any) -> Any:
-    """Call in Numba's own convention, which unlike C's carries exceptions."""
+def _emit_call(context: Any, builder: Any, signature: Any, slot: Any, arguments: Any) -> Any:
+    """Call through a slot, in Numba's own convention, which unlike C's carries exceptions."""
     convention = context.call_conv
-    function = builder.inttoptr(
-        address, convention.get_function_type(signature.return_type, signature.args).as_pointer()
-    )
+    pointer = convention.get_function_type(signature.return_type, signature.args).as_pointer()
+    address = builder.bitcast(slot, pointer.as_pointer())
+    with cgutils.if_unlikely(builder, cgutils.is_null(builder, builder.load(address))):
+        link = builder.gep(builder.bitcast(slot, WORD.as_pointer()), [WORD(1)])
+        _emit_python_call(context, builder, builder.load(link))
+    function = builder.load(address)
     status, result = convention.call_function(builder, function, signature.return_type, signature.args, arguments)
     with cgutils.if_unlikely(builder, status.is_error):
         convention.return_status_propagate(builder, status)
@@ -130,9 +140,9 @@ def call(typing_context: Any, function: Any, *arguments: Any) -> Any:
     callee = function.signature
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address, packed = builder.ptrtoint(values[0], WORD), cgutils.unpack_tuple(builder, values[1])
+        slot, packed = values[0], cgutils.unpack_tuple(builder, values[1])
         converted = [context.cast(builder, *item) for item in zip(packed, arguments, callee.args, strict=True)]
-        return _emit_call(context, builder, callee, address, converted)
+        return _emit_call(context, builder, callee, slot, converted)
 
     return callee.return_type(function, types.StarArgTuple.from_types(arguments)), emit
 

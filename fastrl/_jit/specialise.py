@@ -12,6 +12,7 @@ from types import FunctionType
 from typing import Any
 
 import numpy as np
+from numba.core import cgutils
 
 from .structs import _CLASSES, WORD, Struct, emit_array
 from .user_code import EntryPoint
@@ -67,7 +68,9 @@ def _emit_known(field: Any, value: Any, context: Any, builder: Any, struct: Any)
         (result,) = value.machine_code.dispatcher.overloads.values()
         context.add_linking_libs([result.library])
         function = context.declare_function(builder.module, result.fndesc)
-        return builder.bitcast(function, context.get_value_type(field.kind))
+        # LLVM sees through a constant slot, and can then inline the function.
+        slot = cgutils.global_constant(builder, "known_slot", function)
+        return builder.bitcast(slot, context.get_value_type(field.kind))
     if hasattr(field.kind, "ndim"):
         data = field.emit_constant(builder, struct, context.get_data_type(field.kind.dtype).as_pointer())
         return emit_array(context, builder, field.kind, data, [WORD(value)])

@@ -55,10 +55,12 @@ class Struct(slots.Block):
     """
 
     # Saving keeps floats, and arrays of floats or flags. These lists, which add up over base classes, amend that:
-    # whole numbers, arrays of them and flags that are state and not options; working space; arrays that change size.
+    # whole numbers, arrays of them and flags that are state and not options; working space; arrays that change size;
+    # state that a file for acting leaves out.
     changing: ClassVar[tuple[str, ...]] = ()
     unsaved: ClassVar[tuple[str, ...]] = ()
     growing: ClassVar[tuple[str, ...]] = ()
+    for_learning: ClassVar[tuple[str, ...]] = ()
 
     _fields: ClassVar[dict[str, "_Field"]] = {}
     _slots: ClassVar[dict[str, slots.Slot]] = {}
@@ -84,7 +86,7 @@ class Struct(slots.Block):
 
     @classmethod
     def listed(cls, name: str) -> set[str]:
-        """All that this class and its bases list in `changing`, `unsaved` or `growing`."""
+        """All that this class and its bases list in `changing`, `unsaved`, `growing` or `for_learning`."""
         return {field for base in cls.__mro__ for field in vars(base).get(name, ())}
 
     def check(self) -> None:
@@ -140,8 +142,7 @@ class _Field:
     def make_slot(self) -> slots.Slot:
         if isinstance(self.kind, StructType):
             return slots.StructSlot(self.name, self.position, _CLASSES[self.kind.name])
-        path = "machine_code.address" if isinstance(self.kind, FunctionAddress) else "handle"
-        return slots.Slot(self.name, self.position, id if self.role == "python" else operator.attrgetter(path))
+        return slots.Slot(self.name, self.position, id if self.role == "python" else operator.attrgetter("handle"))
 
     def emit_pointer(self, builder: Any, struct: Any, kind: Any = WORD, offset: int = 0) -> Any:
         word = builder.gep(builder.bitcast(struct, WORD.as_pointer()), [WORD(self.position + offset)], inbounds=True)
@@ -197,6 +198,26 @@ class _Array(_Field):
         return emit_array(context, builder, self.kind, data, shape)
 
 
+class _Function(_Field):
+    """The address of a compiled function's slot, so that the function is compiled only if it is called."""
+
+    def make_slot(self) -> slots.Slot:
+        wanted = passed_types(self.kind.signature)
+
+        def locate(function: Any) -> int:
+            code = getattr(function, "machine_code", None)
+            if code is None or code.passed_types != wanted:
+                raise TypeError(f"{self.name} must be a compiled function of {self.kind.signature}, not {function!r}")
+            return code.slot_address
+
+        return slots.Slot(self.name, self.position, locate)
+
+
+def passed_types(signature: Any) -> list[Any]:
+    """All structs count as one type here, since a function may ask for a subclass of the one that a field declares."""
+    return [StructType if isinstance(kind, StructType) else kind for kind in (signature.return_type, *signature.args)]
+
+
 class _Generator(_Field):
     """A real `np.random.Generator`, held as the address of NumPy's `bitgen_t`."""
 
@@ -222,6 +243,8 @@ def _field_for(name: str, annotation: Any, position: int) -> _Field:
     field_class = _Field
     if isinstance(kind, types.Array):
         field_class = _Array
+    elif isinstance(kind, FunctionAddress):
+        field_class = _Function
     elif kind is types.npy_rng:
         field_class = _Generator
     elif isinstance(kind, types.Number | types.Boolean) and role in (None, "index"):

@@ -1,4 +1,4 @@
-"""The progress bar of a run."""
+"""What Python does in the pauses of a run: it draws the bar, and stops the run if a sweep asks it to."""
 
 import contextvars
 import threading

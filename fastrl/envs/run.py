@@ -65,6 +65,7 @@ class Run(Struct):
         "next_check",
         "check_gap",
     )
+    for_learning: ClassVar[tuple[str, ...]] = ("record", "recorded", "episodes")
     for_acting: ClassVar[tuple[str, ...] | None] = None  # the fields that policies read; None for all
 
     def __init__(self, **fields: Any) -> None:

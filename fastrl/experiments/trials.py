@@ -64,8 +64,11 @@ class Kept:
             self._agent, self._saved = agent, None
         return self._agent
 
+    def as_saved(self) -> tuple[dict[str, Any], Arrays]:
+        return self._saved or snapshot(self._agent)
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_agent": None, "_saved": self._saved or snapshot(self._agent)}
+        return vars(self) | {"_agent": None, "_saved": self.as_saved()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,7 +112,7 @@ def run_trial(plan: Plan, settings: dict[str, Any], seed: int, path: Path | None
         instance.close()
     if path is not None:
         try:
-            _write(trial, path, agent if keep_agent else None)
+            _write(trial, path)
         except OSError as error:
             trial.unstored = str(error)
     return trial
@@ -126,9 +129,9 @@ def _checked_measures(measures: Any) -> dict[str, Any]:
     return {name: array[()] for name, array in arrays.items()}
 
 
-def _write(trial: Trial, path: Path, agent: Any) -> None:
-    state, arrays = (None, {}) if agent is None else snapshot(agent)
-    arrays |= {"episodes": trial.episodes.rows, "evaluation": trial.evaluation.rows}
+def _write(trial: Trial, path: Path) -> None:
+    state, arrays = (None, {}) if trial._agent is None else trial._agent.as_saved()
+    arrays = arrays | {"episodes": trial.episodes.rows, "evaluation": trial.evaluation.rows}
     arrays |= {f"measure.{number}": value for number, value in enumerate(trial.measures.values())}
     header = {"key": path.stem, "steps": trial.steps, "measures": list(trial.measures), "agent": state}
     _archive.write(path, "a run of a sweep", header, arrays)

@@ -3,7 +3,7 @@
 import itertools
 import threading
 from collections.abc import Iterable, Mapping, Set
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,6 +37,8 @@ class Parameters(Struct):
 
     params: Vector32
     grads: Vector32
+
+    for_learning: ClassVar[tuple[str, ...]] = ("grads",)
 
 
 class MLP(Parameters):

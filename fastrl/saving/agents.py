@@ -26,17 +26,15 @@ _CODE = ["code", None]  # stands for an argument that `load` must be given again
 
 def _keep(agent: Any, *, acting_only: bool, masks: bool, same_env: bool = True) -> Keep:
     run = agent._run
-    for_acting = run.for_acting
 
     def keep(struct: Struct, name: str) -> bool:
         if isinstance(struct, Env):
             if name == "masks":
                 return masks and (same_env or isinstance(agent.env, environments.Absent))
             return not acting_only and (same_env or name in _EPISODE)
-        if struct is run and acting_only and name not in ("env", "steps"):
-            wanted = name not in ("record", "recorded", "episodes") if for_acting is None else name in for_acting
-            return wanted or isinstance(getattr(run, name), Schedule)
-        return not (acting_only and name == "grads")
+        if acting_only and struct is run and run.for_acting is not None:
+            return name in ("env", "steps", *run.for_acting) or isinstance(getattr(run, name), Schedule)
+        return not (acting_only and name in struct.listed("for_learning"))
 
     return keep
 

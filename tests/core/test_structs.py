@@ -75,6 +75,23 @@ def test_a_field_keeps_its_type_and_an_array_its_size():
         tally.count = "three"
 
 
+@pytest.mark.parametrize("function", [weigh.py_func, add, never_called, None])
+def test_a_function_field_refuses_what_compiled_code_could_not_call(function):
+    with pytest.raises(TypeError, match="weigh must be a compiled function"):
+        Tally(weigh=function)
+
+
+def test_a_function_in_a_field_is_compiled_only_when_it_is_called():
+    @compiled
+    def twice(tally: Tally, index: int) -> float:
+        return 2.0 * index
+
+    tally = Tally(weigh=twice)
+    assert twice.machine_code.dispatcher is None
+    add(tally, 3)
+    assert tally.total == 6
+
+
 def test_pairs_of_random_numbers_are_uniform():
     counts = np.zeros(64)
     count_draws(Random(state=0), counts)
