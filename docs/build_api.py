@@ -4,9 +4,21 @@ import inspect
 from pathlib import Path
 
 import fastrl as rl
+from fastrl._jit import Struct
 
 PAGE = Path(__file__).with_name("api.md")
-MODULES = [rl, rl.envs, rl.nn, rl.features, rl.schedules, rl.callbacks, rl.plot, rl.experiments]
+MODULES = [
+    rl,
+    rl.planning,
+    rl.envs,
+    rl.kernels,
+    rl.nn,
+    rl.features,
+    rl.schedules,
+    rl.callbacks,
+    rl.plot,
+    rl.experiments,
+]
 
 
 def signature(item):
@@ -24,7 +36,7 @@ def members(cls, documented):
     inherited = {name for base in documented if issubclass(cls, base) and base is not cls for name in dir(base)}
     for name in dir(cls):
         owner = next(base for base in cls.__mro__ if name in vars(base)) if hasattr(cls, name) else object
-        if name.startswith("_") or not owner.__module__.startswith("fastrl"):
+        if name.startswith("_") or hasattr(Struct, name) or not owner.__module__.startswith("fastrl"):
             continue
         member = vars(owner)[name]
         is_code = inspect.isroutine(member) or inspect.isgetsetdescriptor(member) or isinstance(member, property)

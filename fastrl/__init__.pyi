@@ -5,6 +5,7 @@ from . import experiments as experiments
 from . import features as features
 from . import kernels as kernels
 from . import nn as nn
+from . import planning as planning
 from . import plot as plot
 from . import schedules as schedules
 from .agents import Agent as Agent
