@@ -1,13 +1,16 @@
-"""The `race` fixture, which times fastrl beside its baselines, and the table of ratios that ends a run."""
+"""The fixtures that time fastrl, beside its baselines or alone, and the tables that end a run."""
 
 import itertools
 import os
 import statistics
 import time
+import timeit
+import tracemalloc
 
 import pytest
 
-ROWS = []
+ROWS, GROWTH = [], []
+SECONDS_PER_GAUGE = 0.1
 
 
 @pytest.fixture
@@ -37,6 +40,23 @@ def race(benchmark, request):
         row["limit"] = limit + min(row["baselines"].values()) if beyond_baseline else limit
         benchmark.extra_info.update(row)
         ROWS.append((request.path.name, request.node.name.removeprefix("test_"), row))
+
+    return run
+
+
+@pytest.fixture
+def gauge(benchmark):
+    """Time a call that has no baseline, and trace its peak memory. Calls with one `label` share a row of a table."""
+
+    def run(label, call):
+        call()  # compiles
+        seconds = timeit.timeit(call, number=1)
+        benchmark.pedantic(call, rounds=min(max(int(SECONDS_PER_GAUGE / seconds), 3), 1000))
+        tracemalloc.start()
+        call()
+        peak = benchmark.extra_info["peak_bytes"] = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        GROWTH.append((label, benchmark.stats["median"], peak))
 
     return run
 
@@ -80,3 +100,12 @@ def pytest_terminal_summary(terminalreporter):
         )
         for _, name, row in rows:
             terminalreporter.write_line(markdown(name, row))
+    if GROWTH:
+        terminalreporter.write_line(
+            "\n| Call | Tiny and usual size | Tiny | Usual | Ten times | Peak memory, usual | Ten times |"
+        )
+        terminalreporter.write_line("|---" * 7 + "|")
+    for label, rows in itertools.groupby(GROWTH, key=lambda entry: entry[0]):
+        _, times, peaks = zip(*rows, strict=True)
+        cells = [*label, *map(duration, times), *(f"{peak / 1e6:.2f} MB" for peak in peaks[1:])]
+        terminalreporter.write_line(f"| {' | '.join(cells)} |")
