@@ -2,7 +2,8 @@
 #include <sched.h>
 #include <stdint.h>
 
-#define prefetch(address) __builtin_prefetch(address)
+/* Without the empty asm, GCC takes a function that only prefetches to have no effect, and drops its calls. */
+#define prefetch(address) do { __builtin_prefetch(address); __asm__ volatile(""); } while (0)
 #define high_product(a, b) ((uint64_t)(((unsigned __int128)(a) * (b)) >> 64))
 
 static inline void acquire(int *lock) { while (__atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE)) sched_yield(); }
