@@ -220,3 +220,10 @@ def test_off_policy_td_finds_the_exact_values(options):
     agent.learn(2e6)
     exact, uncorrected = (rl.evaluate_policy(mdp, table, 0.8).values for table in (policy, agent.behavior))
     assert abs(agent.values - exact).max() < abs(uncorrected - exact).max() / 3
+
+
+def test_dyna_q_finds_the_true_values_where_outcomes_are_random():
+    lake = rl.make("FrozenLake-v1", success_rate=0.5)
+    agent = rl.DynaQ(lake, seed=0)
+    agent.learn(500_000)
+    assert agent.values[0] == pytest.approx(rl.solve(lake, 0.99).values[0], rel=0.03)

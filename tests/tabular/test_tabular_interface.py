@@ -35,6 +35,7 @@ CASES = [
     (rl.Sarsa, CAR, {"features": TileCoding(5, (4, 6)), "lam": 0.9, "trace": "replacing"}),
     (rl.Sarsa, CAR, {"features": TileCoding(), "n_step": 5}),
     (rl.DynaQ, GAMBLER, {}),
+    (rl.DynaQ, LAKE, {"model": "latest"}),
     (rl.DynaQ, CAR, {"features": Grid(12)}),
     (rl.MCControl, GAMBLER, {"exploring_starts": True}),
     (rl.MCControl, LAKE, {"first_visit": False, "learning_rate": visits(0.5, power=0.7)}),

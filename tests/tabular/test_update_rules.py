@@ -281,7 +281,7 @@ def test_double_q_learning(kind):
 
 
 def test_dyna_q():
-    agent, env, _, q = make(rl.DynaQ, "table", masked=True, planning_steps=1, epsilon=1.0)
+    agent, env, _, q = make(rl.DynaQ, "table", masked=True, planning_steps=1, epsilon=1.0, model="latest")
 
     def backed_up(q, step):
         q = q.copy()

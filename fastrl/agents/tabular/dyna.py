@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ... import _checks
-from ..._jit import FlagTable, Index, Ints, Struct, Vector, as_index, below, compiled, inlined
+from ..._jit import FlagTable, Index, Ints, Matrix, Struct, Vector, as_index, below, compiled, inlined
 from ...envs.run import proceed, step
 from ...schedules import Schedule
 from ..choices import best_allowed
@@ -16,31 +16,51 @@ from .exploration import ControlRun, explore
 from .values import here, step_size, update_entry
 
 MOST_PLANNING_STEPS = 10**6  # a step cannot be interrupted
+FIRST_ENTRIES = 256
 
 
 class Model(Struct):
-    """The last outcome of each pair of state and action that has been tried, in the order of first trial."""
+    """An entry for each outcome that has been seen, in order: a state, an action and where they led."""
+
+    only_latest: bool  # if so, a new outcome of a pair replaces its old one
 
     size: Index
     states: Ints
     actions: Ints
-    rewards: Vector
     next_states: Ints  # -1 if the episode terminated
-    numbers: Ints  # for each pair, 1 + its entry, or 0 if it has none
+    rewards: Vector  # the mean
+    counts: Vector
+    earlier: Ints  # 1 + the entry before it of the same pair, or 0 if there is none
+
+    # For each pair of state and action.
+    newest: Ints  # as `earlier`
+    top_counts: Matrix  # of its commonest outcome
     allowed: FlagTable
 
-    changing = ("size", "states", "actions", "next_states", "numbers")
+    changing = ("size", "states", "actions", "next_states", "earlier", "newest")
+    growing = ("states", "actions", "next_states", "rewards", "counts", "earlier")
 
-    def __init__(self, n_states: int, n_actions: int) -> None:
-        size = n_states * n_actions
-        whole = {name: np.zeros(size, np.int64) for name in ("states", "actions", "next_states", "numbers")}
-        super().__init__(rewards=np.zeros(size), allowed=np.ones((n_states, n_actions), bool), **whole)
+    def __init__(self, n_states: int, n_actions: int, only_latest: bool) -> None:
+        shape = n_states, n_actions
+        super().__init__(
+            only_latest=only_latest,
+            newest=np.zeros(n_states * n_actions, np.int64),
+            top_counts=np.zeros(shape),
+            allowed=np.ones(shape, bool),
+            **{name: np.zeros(FIRST_ENTRIES, np.int64 if name in self.changing else float) for name in self.growing},
+        )
+
+    def grow(self) -> None:
+        self.rebind(**{name: np.pad(getattr(self, name), (0, self.size)) for name in self.growing})
 
     def check(self) -> None:
-        n_states, n_actions = self.allowed.shape
+        (n_states, n_actions), room = self.allowed.shape, len(self.states)
         ranges = [(self.states, 0, n_states), (self.actions, 0, n_actions), (self.next_states, -1, n_states)]
-        if self.size != np.count_nonzero(self.numbers) or not all(
-            ((array >= low) & (array < high)).all() for array, low, high in [*ranges, (self.numbers, 0, self.size + 1)]
+        ranges += [(self.newest, 0, self.size + 1), (self.earlier, 0, np.arange(room) + 1)]
+        if not (
+            0 <= self.size <= room > 0
+            and all(len(getattr(self, name)) == room for name in self.growing)
+            and all(((array >= low) & (array < high)).all() for array, low, high in ranges)
         ):
             raise ValueError("the learned model is out of range")
 
@@ -49,44 +69,58 @@ class DynaRun(ControlRun):
     model: Model
     planning_steps: int
 
+    def prepare(self) -> None:
+        super().prepare()
+        if self.model.size == len(self.model.states):
+            self.model.grow()
+
 
 @inlined
-def _remember(model: Model, state: int, action: int, reward: float, next_state: int) -> int:
+def _remember(model: Model, state: int, action: int, reward: float, next_state: int) -> None:
     pair = as_index(state * model.allowed.shape[1] + action)
-    if not model.numbers[pair]:
+    number = model.newest[pair]
+    while number and not (model.only_latest or model.next_states[number - 1] == next_state):
+        number = model.earlier[number - 1]
+    if not number:
+        model.earlier[model.size] = model.newest[pair]
         model.size += 1
-        model.numbers[pair] = model.size
-    entry = as_index(model.numbers[pair] - 1)
-    model.states[entry], model.actions[entry] = state, action
-    model.rewards[entry], model.next_states[entry] = reward, next_state
-    return entry
+        number = model.newest[pair] = model.size
+    entry = as_index(number - 1)
+    model.states[entry], model.actions[entry], model.next_states[entry] = state, action, next_state
+    count = model.counts[entry] = 1.0 if model.only_latest else model.counts[entry] + 1
+    model.rewards[entry] = reward if count == 1 else model.rewards[entry] + (reward - model.rewards[entry]) / count
+    model.top_counts[state, action] = max(model.top_counts[state, action], count)
 
 
 @compiled
 def _loop(run: DynaRun) -> None:
     env, model, q = run.env, run.model, run.weights
-    while proceed(run):
+    while model.size < len(model.states) and proceed(run):  # if it is full, `prepare` makes room
         state = here(run)
         action = explore(run, q[state], env, run.rng)
-        reward, terminated, _ = step(run, action)
-        next_state = here(run)
-        entry = _remember(model, state, action, reward, -1 if terminated else next_state)
+        target, terminated, _ = step(run, action)
+        next_state = -1 if terminated else here(run)
+        _remember(model, state, action, target, next_state)
         if env.masked and not terminated:
             for other in range(env.n_actions):
                 model.allowed[next_state, other] = env.allowed[other]
-        rate, gamma, masked = step_size(run), run.gamma, env.masked
+        rate, gamma, masked, weight = step_size(run), run.gamma, env.masked, 1.0
         for _ in range(1 + run.planning_steps):  # the real step, then remembered ones
-            target, next_state = model.rewards[entry], model.next_states[entry]
             if next_state >= 0:
                 target += gamma * best_allowed(q[next_state], masked, model.allowed[next_state])
-            update_entry(run, model.states[entry], model.actions[entry], target, rate, 1.0)
+            update_entry(run, state, action, target, weight * rate, weight)
+            # Weighting an outcome by its count has the mean effect of drawing it so, and needs no search.
             entry = below(run.rng, model.size)
+            state, action = as_index(model.states[entry]), as_index(model.actions[entry])
+            target, next_state = model.rewards[entry], model.next_states[entry]
+            weight = model.counts[entry] / model.top_counts[state, action]
 
 
 class DynaQ(Control):
     """Q-learning that follows each real step with `planning_steps` remembered ones. See docs/tabular.md.
 
-    The model keeps the last outcome of each pair, and planning draws evenly from the pairs that have been tried.
+    With `model="counts"`, planning weighs the outcomes of a state and action by how often each has been seen. The
+    textbook's "latest" keeps only the last, which follows a change at once but is wrong where outcomes are random.
     """
 
     def __init__(
@@ -98,6 +132,7 @@ class DynaQ(Control):
         epsilon: float | Schedule | None = None,
         temperature: float | Schedule | None = None,
         planning_steps: int = 5,
+        model: str = "counts",
         features: Any = None,
         initial_values: Any = None,
         initial_weights: Any = None,
@@ -107,10 +142,12 @@ class DynaQ(Control):
         fields = value_fields(setup, setup.env.n_actions, features, learning_rate, initial_values, initial_weights)
         if not fields["plain"]:
             raise ValueError("DynaQ's model is a table, so its features must be a Grid or an Aggregation")
+        only_latest = _checks.choice("model", model, ("counts", "latest")) == "latest"
+        n_states, n_actions = fields["weights"].shape
         run = DynaRun(
             loop=_loop,
             planning_steps=_checks.count("planning_steps", planning_steps, 0, MOST_PLANNING_STEPS),
-            model=Model(*fields["weights"].shape),
+            model=Model(n_states, n_actions, only_latest),
             **exploration_fields(setup, epsilon, temperature),
             **fields,
         )
