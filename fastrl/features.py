@@ -170,7 +170,8 @@ def _leaf_bounds(space: Any) -> Any:
     elif isinstance(space, spaces.MultiBinary):
         low, high = np.zeros(space.shape), np.ones(space.shape)
     else:
-        low, high = space.start, space.start + (space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1
+        low = np.asarray(space.start, float)
+        high = low + (space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1
     margin = 0.0 if space.dtype.kind == "f" else 0.5
     return np.array([np.ravel(low), np.ravel(high)], float) + np.array([[-margin], [margin]])
 
@@ -217,7 +218,8 @@ def _tile_coder(encoding: Encoding, tilings: int, name: str, tiles: Any, low: An
 @inlined
 def find_tiles(coder: Coder, obs: Vector, active: Ints) -> None:
     """Write the feature that is active in each tiling. Beyond the bounds, that is a tile at the edge."""
-    for start in range(0, len(active), BLOCK):
+    start = 0
+    while start < len(active):
         lanes = first_lanes(len(active) - start)
         features = load(coder.origins, start, lanes, 0.0)
         for i in range(len(obs)):
@@ -226,3 +228,4 @@ def find_tiles(coder: Coder, obs: Vector, active: Ints) -> None:
             position = select(position < coder.top[i], position, coder.top[i])
             features += floor(position + load(coder.shifts, i * len(active) + start, lanes, 0.0)) * coder.strides[i]
         store(active, start, len(active) - start, features)
+        start += BLOCK

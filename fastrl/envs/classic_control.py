@@ -106,8 +106,12 @@ def _drive(state: Vector, throttle: float, params: Any) -> bool:
     """Move the car, and return whether it has reached the goal."""
     _, slope = sin_cos(3 * state[0])
     speed = _clip(state[1] + (throttle * params.force - params.gravity * slope), -TOP_SPEED, TOP_SPEED)
-    position = _clip(state[0] + speed, LEFT_WALL, RIGHT_WALL)
-    state[0], state[1] = position, 0.0 if position == LEFT_WALL and speed < 0 else speed
+    position = state[0] + speed
+    state[0], state[1] = position, speed
+    if not LEFT_WALL < position < RIGHT_WALL:  # a branch, so that the next action need not wait for these tests
+        position = state[0] = _clip(position, LEFT_WALL, RIGHT_WALL)
+        if position == LEFT_WALL and speed < 0:
+            speed = state[1] = 0.0
     return position >= params.goal_position and speed >= params.goal_velocity
 
 

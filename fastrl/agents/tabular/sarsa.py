@@ -5,6 +5,7 @@ from typing import Any
 from ... import _checks
 from ..._jit import as_index, compiled
 from ...envs.run import proceed, step
+from ...features import STATES, TILES
 from ...schedules import Schedule, value_at
 from ..choices import epsilon_greedy
 from ..setup import Setup
@@ -12,7 +13,7 @@ from .agents import Control
 from .arguments import Rate, checked_n_step, exploration_fields, value_fields
 from .exploration import ControlRun, expected_value, explore
 from .trail import td_learn
-from .values import here, look, step_size, update_entry
+from .values import here, look, look_at_tiles, step_size, update_entry, update_tiles
 
 
 class SarsaRun(ControlRun):
@@ -43,6 +44,22 @@ def _table_loop(run: SarsaRun) -> None:
 
 
 @compiled
+def _tile_loop(run: SarsaRun) -> None:
+    """`_table_loop` for tile coding. Each step waits for the last one's action, so every call would add to the wait."""
+    env = run.env
+    while proceed(run):
+        if env.elapsed == 0:
+            run.next_action = explore(run, look(run, here(run)), env, run.rng)
+        place, action = run.steps & run.slot_mask, run.next_action
+        target, terminated, _ = step(run, action)
+        if not terminated:
+            q = look_at_tiles(run)
+            run.next_action = epsilon_greedy(q, env, value_at(run.exploration, run.steps), run.rng)
+            target += run.gamma * q[as_index(run.next_action)]
+        update_tiles(run, place, action, target, step_size(run))
+
+
+@compiled
 def _loop(run: SarsaRun) -> None:
     env, place = run.env, -1
     while proceed(run):
@@ -58,6 +75,9 @@ def _loop(run: SarsaRun) -> None:
             future = expected_value(run, q) if run.expected else q[next_action]
         td_learn(run, place, action, reward, future, 1.0)
         place = -1 if terminated or truncated else next_place
+
+
+_SIMPLE_LOOPS = {STATES: _table_loop, TILES: _tile_loop}
 
 
 class Sarsa(Control):
@@ -86,13 +106,11 @@ class Sarsa(Control):
         setup, n_step = Setup(env, gamma, seed), checked_n_step(n_step)
         start = initial_values, initial_weights
         expected, lam = _checks.flag("expected", expected), _checks.fraction("lam", lam)
-        simple = features is None and temperature is None and n_step == 1 and not (lam or expected)
-        run = SarsaRun(
-            loop=_table_loop if simple else _loop,
-            expected=expected,
-            **exploration_fields(setup, epsilon, temperature),
-            **value_fields(
-                setup, setup.env.n_actions, features, learning_rate, *start, n_step=n_step, lam=lam, trace=trace
-            ),
+        exploration = exploration_fields(setup, epsilon, temperature)
+        fields = value_fields(
+            setup, setup.env.n_actions, features, learning_rate, *start, n_step=n_step, lam=lam, trace=trace
         )
+        simple = temperature is None and n_step == 1 and not (lam or expected)
+        loop = _SIMPLE_LOOPS.get(fields["coder"].kind, _loop) if simple else _loop
+        run = SarsaRun(loop=loop, expected=expected, **exploration, **fields)
         super().__init__(setup, run)

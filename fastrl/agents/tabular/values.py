@@ -95,13 +95,18 @@ def here(run: ValueRun) -> int:
     return locate(run, run.scratch, run.env, run.steps & run.slot_mask)
 
 
+@inlined
+def _active_tiles(coder: Coder, scratch: Scratch, slot: int) -> Ints:
+    return vector_at(scratch.active, slot * len(coder.value), len(coder.value))
+
+
 @compiled
 def _locate(coder: Coder, scratch: Scratch, senses: Senses, slot: int) -> int:
     if coder.kind == GROUPS:
         return coder.groups[senses.state]
     if coder.kind == ROWS:
         return senses.state
-    active = vector_at(scratch.active, slot * len(coder.value), len(coder.value))
+    active = _active_tiles(coder, scratch, slot)
     find_tiles(coder, senses.obs, active)
     return active[0] if coder.kind == CELLS else slot
 
@@ -110,7 +115,7 @@ def _locate(coder: Coder, scratch: Scratch, senses: Senses, slot: int) -> int:
 def _features(coder: Coder, scratch: Scratch, place: int) -> tuple[Ints, Vector]:
     """The numbers and the values of the features that are not 0."""
     if coder.kind == TILES:
-        return vector_at(scratch.active, place * len(coder.value), len(coder.value)), coder.value
+        return _active_tiles(coder, scratch, place), coder.value
     begin, end = coder.first[as_index(place)], coder.first[as_index(place + 1)]
     return vector_at(coder.index, begin, end - begin), vector_at(coder.value, begin, end - begin)
 
@@ -126,18 +131,26 @@ def _product(run: ValueRun, index: Ints, value: Vector, column: int) -> float:
     return product
 
 
+@inlined
+def _sum_rows(weights: Matrix, index: Ints, value: Vector | None, out: Vector) -> None:
+    """`out = value @ weights[index]`, where None stands for ones."""
+    n_columns, start = weights.shape[1], 0
+    while start < n_columns:
+        even, odd, lanes = splat(0.0), splat(0.0), first_lanes(n_columns - start)
+        for i in range(len(index)):  # two sums in turn halve the wait
+            row = load(weights, index[i] * n_columns + start, lanes, 0.0)
+            even, odd = odd, even + (row if value is None else value[i] * row)
+        store(out, start, BLOCK, even + odd)
+        start += BLOCK
+
+
 @compiled
 def _combine(run: ValueRun, scratch: Scratch, place: int) -> None:
     index, value = _features(run.coder, scratch, place)
-    n_columns = run.weights.shape[1]
-    if n_columns == 1:
+    if run.weights.shape[1] == 1:
         scratch.row[0] = _product(run, index, value, 0)
-        return
-    for start in range(0, n_columns, BLOCK):
-        even, odd, lanes = splat(0.0), splat(0.0), first_lanes(n_columns - start)
-        for i in range(len(index)):  # two sums in turn halve the wait
-            even, odd = odd, even + value[i] * load(run.weights, index[i] * n_columns + start, lanes, 0.0)
-        store(scratch.row, start, BLOCK, even + odd)
+    else:
+        _sum_rows(run.weights, index, value, scratch.row)
 
 
 @inlined
@@ -213,6 +226,9 @@ def update(run: ValueRun, place: int, column: int, target: float, rate: float) -
 
 @compiled
 def _update_linear(run: ValueRun, place: int, column: int, target: float, rate: float) -> None:
+    if run.coder.kind == TILES:
+        update_tiles(run, place, column, target, rate)
+        return
     index, value = _features(run.coder, run.scratch, place)
     change = checked(rate * (target - _product(run, index, value, column)))
     if run.coder.dense and run.weights.shape[1] == 1:
@@ -220,6 +236,27 @@ def _update_linear(run: ValueRun, place: int, column: int, target: float, rate: 
     else:
         for i in range(len(index)):
             run.weights[as_index(index[i]), as_index(column)] += change * value[i]
+
+
+@inlined
+def look_at_tiles(run: ValueRun) -> Vector:
+    """`look(run, here(run))` without a call, for tile coding without traces."""
+    active = _active_tiles(run.coder, run.scratch, run.steps & run.slot_mask)
+    find_tiles(run.coder, run.env.obs, active)
+    _sum_rows(run.weights, active, None, run.scratch.row)
+    return vector_at(run.scratch.row, 0, run.weights.shape[1])
+
+
+@inlined
+def update_tiles(run: ValueRun, place: int, column: int, target: float, rate: float) -> None:
+    """`update` for tile coding, where every feature is 0 or 1."""
+    active, weights, column = _active_tiles(run.coder, run.scratch, place), run.weights, as_index(column)
+    even, odd = 0.0, 0.0
+    for i in range(len(active)):
+        even, odd = odd, even + weights[as_index(active[i]), column]
+    change = checked(rate * (target - (even + odd)))
+    for i in range(len(active)):
+        weights[as_index(active[i]), column] += change
 
 
 @compiled
