@@ -54,6 +54,22 @@ def leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, 
         )
 
 
+def _as_part(values: Any, space: Any) -> Any:
+    """The components of a simple space, for one observation or a batch, in its shape and dtype."""
+    if values.ndim == 1 and isinstance(space, spaces.Discrete):
+        return int(values[0])
+    return np.ascontiguousarray(values, space.dtype).reshape(values.shape[:-1] + space.shape)
+
+
+def _assemble(space: Any, parts: Iterator[Any]) -> Any:
+    """The values of the simple spaces, nested as `space` is."""
+    if space.shape is not None:
+        return next(parts)
+    if isinstance(space, spaces.Dict):
+        return {key: _assemble(part, parts) for key, part in space.spaces.items()}
+    return tuple([_assemble(part, parts) for part in space.spaces])
+
+
 class Encoding(Struct):
     """The components of an observation space."""
 
@@ -113,17 +129,12 @@ class Encoding(Struct):
 
         Categories must be the space's own values, and not counted from 0.
         """
-        parts = iter(self._slices)
-
-        def build(space: Any) -> Any:
-            if isinstance(space, spaces.Dict):
-                return {key: build(part) for key, part in space.items()}
-            if isinstance(space, spaces.Tuple):
-                return tuple(build(part) for part in space)
-            part = np.ascontiguousarray(values[..., next(parts)], space.dtype).reshape(values.shape[:-1] + space.shape)
-            return int(part) if values.ndim == 1 and isinstance(space, spaces.Discrete) else part
-
-        return build(self.space)
+        if self.space.shape is not None:
+            return _as_part(values, self.space)
+        return _assemble(
+            self.space,
+            (_as_part(values[..., part], leaf) for part, (_, leaf) in zip(self._slices, self._leaves, strict=True)),
+        )
 
     def each(self, rows: Any) -> Any:
         """`observations` for each row by itself."""

@@ -17,7 +17,6 @@ class Bounds(Struct):
     clipped: Vector
 
     def __init__(self, space: Any) -> None:
-        super().__init__()
         if isinstance(space, Box):
             low, high = space.low.astype(float).ravel(), space.high.astype(float).ravel()
             self.rebind(low=low, high=high, single=space.dtype == np.float32, clipped=np.zeros(len(low)))

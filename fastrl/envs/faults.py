@@ -53,7 +53,8 @@ def read_action(action: Any, space: Any) -> int:
         if array.size != 1 or array.dtype.kind not in "biuf":
             raise TypeError(f"an action of {space} must be one whole number, not {action!r}")
         action = array.item()
-    if action not in range(space.start, space.start + space.n):
+    # As Python ints, since the sum may overflow the space's own dtype.
+    if action not in range(first := int(space.start), first + int(space.n)):
         raise BadAction(f"{action!r} is not an action of {space}")
     return int(action)
 

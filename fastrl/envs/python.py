@@ -6,10 +6,9 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box
 
 from .._core.reading import Reader, StepReader
-from .._jit import PythonCall, Vector, call_python, compiled, inlined
+from .._jit import PythonCall, Vector, Vector32, call_python, compiled, inlined
 from ..spaces import Encoding, first_action_of
 from .controls import Bounds, clip
 from .faults import check_finite, check_reward
@@ -17,6 +16,10 @@ from .interface import NO_LIMIT, Env, accept_observation
 
 # The run that last used each Gymnasium instance, by the instance's id. The run keeps its instance alive.
 _USERS: weakref.WeakValueDictionary[int, "PythonEnv"] = weakref.WeakValueDictionary()
+
+COUNTERS = "the time limit and the generator"  # no attribute has this name
+LARGEST_SIGN = 1024
+_PLAIN, _NUMPY, _SEQUENCE = int | float | str, np.ndarray | np.generic, tuple | list
 
 # The places in `outcome`, as `StepReader` fills it.
 REWARD, TERMINATED, TRUNCATED, HAS_MASK, MASK = range(5)
@@ -30,10 +33,12 @@ class PythonEnv(Env):
 
     # What passes between the loop and Python.
     action: int
+    singles: Vector32  # a continuous action, rounded
     outcome: Vector
 
     runs_python = True
-    unsaved = ("bounds", "outcome")
+    owns_instance = False
+    unsaved = ("bounds", "singles", "outcome")
 
     def __init__(self, instance: gymnasium.Env, seed: int) -> None:
         super().__init__(
@@ -43,41 +48,76 @@ class PythonEnv(Env):
             move=_move,
             max_steps=NO_LIMIT,  # a time limit is one of the instance's wrappers
             python_reset=self._reset,
-            python_step=self._step_continuous if isinstance(instance.action_space, Box) else self._step,
             bounds=Bounds(instance.action_space),
             first_action=first_action_of(instance.action_space),
         )
-        self.rebind(outcome=np.zeros(MASK + self.n_actions))
+        self.rebind(singles=np.zeros(len(self.control), np.float32), outcome=np.zeros(MASK + self.n_actions))
         self._mask_reader = Reader((self.n_actions,))
         self._reader = StepReader(self.encoding.reader, self._mask_reader)
-        self._dtype, shape = self.action_space.dtype, self.action_space.shape
-        self._shape = None if len(shape) == 1 else shape  # a flat action needs no reshaping
         self.instance = instance
         self._seeds = np.random.default_rng(seed)
         self._needs_seed = True
         self._time_limit = _time_limit_of(instance)
-        self._signs_at_release: Any = None
+        self._signs: dict[str, Any] = {}  # at the last claim
+        self._signs_at_release: dict[str, Any] = {COUNTERS: None}
+        self._attach()
+
+    def _attach(self) -> None:
+        """Make `python_step` a closure, since looking its parts up on a struct would take most of its time."""
+        instance, read, obs, outcome = self.instance, self._reader.read, self.obs, self.outcome
+
+        def step_discrete() -> None:
+            if not read(result := instance.step(self.action), obs, outcome):
+                self._read_unusual(result)
+
+        def step_continuous() -> None:
+            if not read(result := instance.step(new_control()), obs, outcome):
+                self._read_unusual(result)
+
+        if len(self.control):
+            space = self.action_space
+            control = (self.singles if self.bounds.single else self.bounds.clipped).reshape(space.shape)
+            new_control = control.copy if control.dtype == space.dtype else lambda: control.astype(space.dtype)
+        self.python_step = step_continuous if len(self.control) else step_discrete
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "python_step"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._attach()
 
     @property
     def has_time_limit(self) -> bool:
         return self._time_limit is not None
 
     def claim(self) -> bool:
-        key = id(self.instance.unwrapped)
-        if _USERS.get(key) is self and self._signs_of_use() == self._signs_at_release:
+        key, self._signs = id(self.instance.unwrapped), self._signs_of_use()
+        untouched = all(self._signs.get(name) == sign for name, sign in self._signs_at_release.items())
+        if _USERS.get(key) is self and untouched:
             return True
         # Whoever else has stepped the instance may have seeded it: carrying on would repeat their random numbers.
         _USERS[key], self._needs_seed = self, True
-        self._signs_at_release = self._signs_of_use()
+        self._signs_at_release = {name: self._signs.get(name) for name in self._signs_at_release}
         return False
 
     def release(self) -> None:
-        self._signs_at_release = self._signs_of_use()
+        # Only what stepping has been seen to change is watched. The rest are settings, which users may change freely.
+        signs = self._signs_of_use()
+        changed = [name for name, sign in signs.items() if sign != self._signs.get(name)]
+        self._signs_at_release = {name: signs.get(name) for name in [*self._signs_at_release, *changed]}
 
-    def _signs_of_use(self) -> tuple[int | None, str]:
-        """Gymnasium counts no calls, but a reset or a step shows in the time limit's count or in the generator."""
-        bits = getattr(self.instance.unwrapped.np_random, "bit_generator", None)
-        return getattr(self._time_limit, "_elapsed_steps", None), str(bits and bits.state["state"])
+    def close(self) -> None:
+        if self.owns_instance:
+            self.instance.close()
+
+    def _signs_of_use(self) -> dict[str, Any]:
+        """Gymnasium counts no calls, but they show in the time limit's count, the generator or an attribute."""
+        inner = self.instance.unwrapped
+        bits = getattr(inner.np_random, "bit_generator", None)
+        signs = {name: _sign(value) for name, value in vars(inner).items()}
+        signs[COUNTERS] = getattr(self._time_limit, "_elapsed_steps", None), str(bits and bits.state["state"])
+        return signs
 
     def _reset(self) -> None:
         seed = int(self._seeds.integers(2**32)) if self._needs_seed else None
@@ -88,17 +128,6 @@ class PythonEnv(Env):
         as_step = result[0], 0.0, False, False, result[1]
         if not self._reader.read(as_step, self.obs, self.outcome):
             self._read_unusual(as_step)
-
-    def _step(self) -> None:
-        result = self.instance.step(self.action)
-        if not self._reader.read(result, self.obs, self.outcome):
-            self._read_unusual(result)
-
-    def _step_continuous(self) -> None:
-        control = self.bounds.clipped.astype(self._dtype)
-        result = self.instance.step(control if self._shape is None else control.reshape(self._shape))
-        if not self._reader.read(result, self.obs, self.outcome):
-            self._read_unusual(result)
 
     def _read_unusual(self, result: Any) -> None:
         """Convert what the quick reader would not take, or say what is wrong with it."""
@@ -120,6 +149,17 @@ class PythonEnv(Env):
         self.obs = rows[0]
         if mask is not None and not self._mask_reader.read(np.asarray(mask), self.outcome[MASK:]):
             raise ValueError(f'info["action_mask"] must hold a flag for each of {self.n_actions} actions: {mask!r}')
+
+
+def _sign(value: Any, depth: int = 2) -> Any:
+    """A copy that `==` can compare, of a number or of a small array or sequence. Anything else gives None."""
+    if isinstance(value, _PLAIN):
+        return repr(value)  # under which NaN equals itself
+    if isinstance(value, _NUMPY):
+        return value.tobytes() if value.size <= LARGEST_SIGN else None
+    if depth and isinstance(value, _SEQUENCE) and len(value) ** 2 <= LARGEST_SIGN:
+        return [_sign(item, depth - 1) for item in value]
+    return None
 
 
 def _time_limit_of(layer: Any) -> Any:
@@ -152,7 +192,9 @@ def _start(env: PythonEnv) -> None:
 @compiled
 def _move(env: PythonEnv, action: int) -> tuple[float, bool, bool]:
     env.action = action + env.first_action
-    clip(env.bounds, env.control)
+    clipped = clip(env.bounds, env.control)
+    for i in range(len(env.singles)):
+        env.singles[i] = clipped[i]
     call_python(env.python_step)
     reward, terminated, truncated = env.outcome[REWARD], env.outcome[TERMINATED] != 0, env.outcome[TRUNCATED] != 0
     check_reward(env, reward)

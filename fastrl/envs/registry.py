@@ -1,6 +1,7 @@
 """From whatever a user passes as `env` to a running environment."""
 
 import functools
+import sys
 from typing import Any
 
 import gymnasium
@@ -125,8 +126,24 @@ class Source:
     def __init__(self, argument: Any) -> None:
         self.argument = argument
         self.env = resolve(argument)
+        self._made_here = isinstance(self.env, gymnasium.Env) and (isinstance(argument, str) or _is_sole_holder(self))
 
     def open(self, seed: int, *, fresh: bool = False) -> Env:
         """With `fresh`, a Gymnasium environment is a new instance, unless an instance is all that was given."""
-        env = resolve(self.argument) if fresh and isinstance(self.env, gymnasium.Env) else self.env
-        return open_env(env, seed)
+        if fresh and isinstance(self.env, gymnasium.Env):
+            return Source(self.argument).open(seed)
+        opened = open_env(self.env, seed)
+        if isinstance(opened, PythonEnv):
+            opened.owns_instance = self._made_here
+        return opened
+
+
+def _is_sole_holder(holder: Any) -> bool:
+    """Whether nothing else refers to `holder.env`, or to any layer under its wrappers.
+
+    A function may return a new instance, one that its caller keeps, or a new wrapper around one that is in use. Only
+    the references tell them apart.
+    """
+    if sys.getrefcount(holder.env) > 2:  # the holder's, and this call's
+        return False
+    return not isinstance(holder.env, gymnasium.Wrapper) or _is_sole_holder(holder.env)

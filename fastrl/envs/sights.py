@@ -18,8 +18,9 @@ HUGE_PAGE_BYTES = 2**22  # from this size NumPy asks the system for huge pages
 
 def room(length: int, dtype: Any) -> Any:
     """`np.empty` on ordinary pages. A virtual machine can take five times as long to supply fresh huge ones."""
-    size = length * np.dtype(dtype).itemsize
-    return np.empty(length, dtype) if size < HUGE_PAGE_BYTES else _allocate(size).view(dtype)
+    if length < HUGE_PAGE_BYTES // 8:
+        return np.empty(length, dtype)
+    return _allocate(length * np.dtype(dtype).itemsize).view(dtype)
 
 
 @compiled
@@ -46,8 +47,8 @@ class Sights(Struct):
         dtype, *others = self.encoding.dtypes
         kind = DOUBLES if others else KINDS.get(dtype, DOUBLES)
         (self._name, dtype), size, n_flags = STORES[kind], len(senses.obs), senses.n_actions * masked
-        super().__init__(kind=kind, size=size, n_flags=n_flags, flags=room(length * n_flags, bool))
-        self.rebind(**{self._name: room(length * size, dtype)})
+        store = {self._name: room(length * size, dtype)}
+        super().__init__(kind=kind, size=size, n_flags=n_flags, flags=room(length * n_flags, bool), **store)
 
     @property
     def rows(self) -> Any:

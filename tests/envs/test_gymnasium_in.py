@@ -10,6 +10,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 import fastrl as rl
+from fastrl.envs.registry import Source
 
 
 class Scripted(gym.Env):
@@ -162,3 +163,51 @@ def test_playing_with_an_instance_between_runs_truncates_the_episode(name):
     env.step(0)
     agent.learn(2)
     assert agent.episodes.lengths.tolist() == [4] and agent.episodes.truncated.all()
+
+
+@pytest.mark.parametrize("wrap", [lambda env: env, lambda env: gym.wrappers.TimeLimit(env, 5)], ids=["bare", "wrapped"])
+def test_only_an_instance_that_nobody_else_holds_is_closed(wrap):
+    closed = []
+
+    class Closing(Scripted):
+        def close(self):
+            closed.append(True)
+
+    kept = Closing(Discrete(2))
+    for argument in (wrap(kept), lambda: wrap(kept)):
+        rl.rollout(argument, steps=2)
+        Source(argument).open(0, fresh=True).close()
+    assert not closed
+    rl.rollout(lambda: wrap(Closing(Discrete(2))), steps=2)
+    assert len(closed) == 1
+    assert Source(lambda: wrap(gym.make("CartPole-v1"))).open(0).owns_instance
+
+
+class Corridor(gym.Env):
+    """It has no time limit and draws no random numbers."""
+
+    observation_space, action_space = Discrete(100), Discrete(1)
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return self.place, {}
+
+    def step(self, action):
+        self.place += 1
+        return self.place, 1.0, False, False, {}
+
+
+def test_playing_with_an_instance_cuts_the_episode_and_changing_a_setting_does_not():
+    env = Corridor()
+    env.level, agent = 1, rl.QLearning(env)
+    agent.learn(3)
+    env.level = 2
+    agent.learn(4)
+    env.reset()
+    agent.learn(2)
+    assert (agent.episodes.lengths.tolist(), env.place) == ([7], 2)
+
+
+def test_actions_that_fill_a_small_dtype():
+    env = Scripted(Discrete(2), Discrete(100, start=28, dtype=np.int8))
+    assert rl.rollout(env, lambda obs: {127: 1.0}, steps=2).action.tolist() == [127, 127]

@@ -68,7 +68,8 @@ def test_limits():
         ("FrozenLake-v1", [0, 1], ValueError, r"must be \(16,\)"),
         ("FrozenLake-v1", [4] * 16, ValueError, "an index below 4 in state 0"),
         ("FrozenLake-v1", np.ones((16, 4)), ValueError, "sum to 1"),
-        ("FrozenLake-v1", "greedy", TypeError, "policy must be"),
+        ("FrozenLake-v1", "greedy", ValueError, "has a name is .random."),
+        ("FrozenLake-v1", 3, TypeError, "policy must be"),
         ("FrozenLake-v1", lambda obs: 4, ValueError, "4 is not an action"),
         ("FrozenLake-v1", lambda obs: None, TypeError, "one whole number"),
         ("FrozenLake-v1", njit(lambda obs: 4), IndexError, "not allowed"),
@@ -87,3 +88,41 @@ def test_a_table_that_can_be_evaluated_can_be_followed():
     thirds = np.tile([0.33333, 0.333333, 0.333333, 0], (3, 1))
     rl.evaluate_policy(maze, thirds, 0.9)
     assert set(rl.rollout(maze, thirds, steps=200, seed=0).action) == {0, 1, 2}
+
+
+def test_a_policy_speaks_labels_wherever_it_is_given():
+    """The labels are numbers too, so that an index in place of one would go unnoticed."""
+    mdp = rl.MDP.from_function(
+        lambda state, action: [(1.0, (state + action) % 3, state)], states=[2, 0, 1], actions=[1, 0]
+    )
+
+    def rule(state):
+        return 1 if state < 2 else 0
+
+    def chances(state):
+        return {rule(state): 1.0}
+
+    table = mdp.policy(rule)
+    assert table.tolist() == [1, 0, 0]
+    forms = [rule, njit(rule), chances, lambda state: np.eye(2)[1 - rule(state)], {0: 1, 1: 1, 2: 0}]
+    for policy in [*forms, lambda state, rng: rule(state)]:
+        steps = rl.rollout(mdp, policy, episodes=20, max_steps=3, seed=0)
+        assert_array_equal(steps.action, table[steps.obs])
+    for policy in forms:
+        assert_array_equal(rl.TDPrediction(mdp, policy).policy, np.eye(2)[table])
+
+
+def test_a_function_may_give_probabilities():
+    for answer in ([0.25, 0.75], {0: 0.25, 1: 0.75}):
+        steps = rl.rollout("CartPole-v1", lambda obs, answer=answer: answer, steps=2000, seed=0)
+        assert steps.action.mean() == approx(0.75, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("constant", "value"), [("LEAST_TARGET_BITS", 31), ("LEAST_TARGET_BITS", 32), ("MANY_STATES", 0)]
+)
+def test_the_layout_of_a_large_model_changes_no_draw(constant, value, monkeypatch):
+    expected = rl.rollout(rl.envs.random_mdp(20, 12, seed=0), steps=2000, seed=0)
+    monkeypatch.setattr(f"fastrl.envs.alias.{constant}", value)
+    steps = rl.rollout(rl.envs.random_mdp(20, 12, seed=0), steps=2000, seed=0)
+    assert_array_equal((steps.next_obs, steps.reward), (expected.next_obs, expected.reward))

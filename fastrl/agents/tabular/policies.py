@@ -1,11 +1,9 @@
 """The fixed policies of prediction: the one that is evaluated, and the one that acts."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ..._checks import SUM_TOLERANCE
 from ..._jit import (
     Matrix,
     PythonCall,
@@ -19,9 +17,9 @@ from ..._jit import (
 )
 from ..._jit.blocks import BLOCK, above, first_lanes, load
 from ..._jit.ranking import count_bits
+from ...envs.answers import read_chances
 from ...envs.interface import Env, Policy, Senses
 from ...envs.random_actions import draw_action
-from ...mdp.storage import real_array
 from ..choices import greedy
 from .trail import TrailRun
 
@@ -39,10 +37,10 @@ class FixedPolicy(Policy):
     row: Vector  # the probabilities for the latest observation
 
     def __init__(self, env: Env, table: tuple[Matrix, Matrix] | None, function: Any, sample: bool = True) -> None:
-        super().__init__(choose=_draw if sample else _likeliest, row=np.zeros(env.n_actions))
-        self.env, self.function = env, function
         probs, cumulative = table or np.zeros((2, 0, 0))
-        self.rebind(probs=probs, cumulative=cumulative)
+        choose = _draw if sample else _likeliest
+        super().__init__(choose=choose, row=np.zeros(env.n_actions), probs=probs, cumulative=cumulative)
+        self.env, self.function = env, function
         if function is not None:
             self.rebind(asks=True, ask=self._ask, obs=np.zeros(len(env.obs)))
 
@@ -51,7 +49,9 @@ class FixedPolicy(Policy):
         return FixedPolicy(self.env, (self.probs, self.cumulative), self.function, sample)
 
     def _ask(self) -> None:
-        self.row = ask_function(self.function, self.env, self.obs)
+        encoding = self.env.encoding
+        answer = self.function(encoding.observations(self.obs + encoding.firsts))
+        self.row = read_chances(answer, self.env.action_space)
 
 
 class PredictionRun(TrailRun):
@@ -122,19 +122,3 @@ def behave(run: PredictionRun) -> tuple[int, float]:
         start += BLOCK
     action = as_index(action)
     return action, run.target.probs[state, action] / run.behavior.probs[state, action] if run.off_policy else 1.0
-
-
-def ask_function(function: Any, env: Env, row: Vector) -> Vector:
-    """The probabilities at a standardised row. The function gives an action, a dict of them by action, or them all."""
-    answer = function(env.encoding.observations(row + env.encoding.firsts))
-    if isinstance(answer, Mapping) or np.ndim(answer) == 0:
-        probs = np.zeros(env.n_actions)
-        for action, prob in answer.items() if isinstance(answer, Mapping) else [(np.asarray(answer).item(), 1.0)]:
-            if action not in (actions := range(start := int(env.action_space.start), start + env.n_actions)):
-                raise ValueError(f"the policy chose {action!r}, which is not an action of {env.action_space}")
-            probs[actions.index(action)] = prob
-    else:
-        probs = real_array("the policy's answer", answer)
-    if probs.shape != (env.n_actions,) or not (probs.min() >= 0 and abs(probs.sum() - 1) <= SUM_TOLERANCE):
-        raise ValueError(f"the policy must give an action, or {env.n_actions} probabilities that sum to 1: {answer!r}")
-    return probs

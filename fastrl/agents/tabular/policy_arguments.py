@@ -1,7 +1,6 @@
 """From the `policy` and `behavior` arguments of prediction to the fields of its run."""
 
-import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,13 +12,16 @@ from ..._jit import (
     Matrix,
     compiled,
 )
+from ...envs.answers import in_labels, read_chances
 from ...envs.interface import Env, check_same_spaces
+from ...envs.policies import by_state_number, is_random
 from ...mdp import MDP
+from ...mdp.labels import is_by_label
 from ...mdp.policies import policy_array
 from ...mdp.storage import real_array
 from ..base import Agent
 from ..setup import Setup
-from .policies import UNCOVERED, FixedPolicy, ask_function
+from .policies import UNCOVERED, FixedPolicy
 
 MOST_TABULATED_STATES = 2**14  # beyond this a function is asked at each step, and not once for every state
 
@@ -45,38 +47,26 @@ def _fixed_policy(name: str, policy: Any, setup: Setup) -> FixedPolicy:
         check_same_spaces(policy._run.env, env)
         agent: Any = policy
         policy = agent.policy if n_states else agent.action_probabilities if agent.stochastic else agent.act
-    if policy is None or isinstance(policy, str):
-        if policy not in (None, "random"):
-            raise ValueError(f"the only {name} that has a name is 'random', not {policy!r}")
+    if is_random(name, policy):
         if not is_model:
             return FixedPolicy(env, None, None)
         allowed = ~env.masks.forbidden if env.masked else np.ones((n_states, env.n_actions))
         return FixedPolicy(env, _checked_table(name, allowed / allowed.sum(1, keepdims=True), env, mdp), None)
     if is_model:
-        table = _asked_twice(name, policy, lambda: policy_array(mdp._storage, _in_labels(policy, mdp)))
-    elif callable(policy) or isinstance(policy, Mapping):
+        rule = in_labels(policy, mdp) if callable(policy) else getattr(policy, "policy", policy)
+        table = _asked_twice(name, policy, lambda: policy_array(mdp._storage, rule))
+    elif callable(policy) or is_by_label(policy):
         function = policy if callable(policy) else policy.__getitem__
         if not 0 < n_states <= MOST_TABULATED_STATES:
             return FixedPolicy(env, None, function)
         table = _asked_twice(name, policy, lambda: _tabulate(function, env))
     elif n_states:
-        table = policy
+        table = getattr(policy, "policy", policy)
     else:
         raise TypeError(f"on {env.encoding.space}, {name} must be a function of the observation, an agent or 'random'")
     table = real_array(name, table).copy()
     setup.settle(**{name: table})  # a function, a dict or an agent is saved as its array
     return FixedPolicy(env, _checked_table(name, table, env, mdp), None)
-
-
-def _in_labels(policy: Any, mdp: MDP) -> Any:
-    """A function may list the probabilities of all actions, as in any other environment. No label is a list."""
-
-    def rule(state: Any) -> Any:
-        answer = policy(state)
-        is_row = isinstance(answer, list | np.ndarray) and np.shape(answer) == (mdp.n_actions,)
-        return dict(zip(mdp.actions, answer, strict=True)) if is_row else answer
-
-    return rule if callable(policy) else policy
 
 
 def _asked_twice(name: str, policy: Any, tabulate: Callable[[], Any]) -> Any:
@@ -89,22 +79,24 @@ def _asked_twice(name: str, policy: Any, tabulate: Callable[[], Any]) -> Any:
 
 def _tabulate(function: Any, env: Env) -> Matrix:
     """A space may hold observations that never come up. Where a lookup fails, the row is left at 0."""
-    rows = env.encoding.every_row() - env.encoding.firsts
-    table = np.zeros((len(rows), env.n_actions))
-    for state, row in enumerate(rows):
-        with contextlib.suppress(LookupError):
-            table[state] = ask_function(function, env, row)
+    table = np.zeros((env.encoding.n_states, env.n_actions))
+    for state, obs in enumerate(env.encoding.each(env.encoding.every_row())):
+        try:
+            answer = function(obs)
+        except LookupError:
+            continue
+        table[state] = read_chances(answer, env.action_space)
     return table
 
 
 def _checked_table(name: str, table: Any, env: Env, mdp: Any) -> tuple[Matrix, Matrix]:
     """Probabilities and their running sums, from (states,) action numbers or (states, actions) probabilities."""
     shape = env.encoding.n_states, env.n_actions
-    grid = tuple(env.encoding.counts.tolist())  # a Tuple of Discrete parts may have an axis for each
-    if table.shape in (shape[:1], grid):
-        probs = (table.reshape(-1, 1) == np.arange(env.n_actions)).astype(float)
-    elif table.shape in (shape, (*grid, env.n_actions)):
-        probs = table.reshape(shape).copy()
+    table = by_state_number(table, env)
+    if table.shape == shape[:1]:
+        probs = (table[:, None] == np.arange(env.n_actions)).astype(float)
+    elif table.shape == shape:
+        probs = table.copy()
     else:
         raise ValueError(
             f"{name} must be ({shape[0]},) action numbers or {shape} probabilities, not of shape {table.shape}"
