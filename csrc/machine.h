@@ -1,4 +1,4 @@
-/* What Cython cannot say: prefetching, a lock, and choosing vector instructions at run time. */
+/* What Cython cannot say: prefetching, a lock, vectors, and choosing vector instructions at run time. */
 #include <sched.h>
 #include <stdint.h>
 
@@ -8,6 +8,13 @@
 
 static inline void acquire(int *lock) { while (__atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE)) sched_yield(); }
 static inline void release(int *lock) { __atomic_store_n(lock, 0, __ATOMIC_RELEASE); }
+
+/* A vector of doubles, at any address. Cython takes it for a double, and the C compiler applies + and * to each lane. */
+enum { FASTRL_LANES = 4 };
+typedef double fastrl_vector __attribute__((vector_size(8 * FASTRL_LANES), aligned(8), may_alias));
+#define load_lanes(address) (*(const fastrl_vector *)(address))
+#define store_lanes(address, value) (*(fastrl_vector *)(address) = (value))
+#define middle_lanes(a, b) ((fastrl_vector){(a)[2], (a)[3], (b)[0], (b)[1]})
 
 /* A function that returns `dispatched` is compiled, with all that it calls, once for each instruction set. */
 #if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12 && !defined(__clang__)

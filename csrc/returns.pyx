@@ -5,21 +5,26 @@ All but n-step returns are one recurrence, run backwards in time: y[t] = term[t]
 """
 
 from cython cimport floating
-from libc.math cimport isfinite, isnan
+from libc.math cimport isnan
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy, memmove, memset
 
-from machine cimport dispatched, prefetch
+from machine cimport LANES, dispatched, lanes, load, middle, prefetch, store, unaliased
 from tiles cimport *
 
 from fastrl._core.views cimport *
 
 cdef enum:
     FEW_STEPS = 8  # up to this n_step, each window is summed directly
-    NARROW = 7  # up to this many columns, vectors across a row do not pay
+    FEW_STEPS_IF_NARROW = 48  # or this, with too few columns for the other method to use vectors
+    NARROW = 7
     BLOCK = 64  # as many elements as the widest vector holds flags
     DISTANCE = 2048  # how many bytes ahead to prefetch
     SHORT_HORIZON = 128  # over this many steps, rounding in float32 stays in the last digit or two
+
+cdef enum:
+    BACKWARDS = -1
+    FORWARDS = 1
 
 cdef struct Steps:
     View rewards, values, next_values, terminated, truncated, out
@@ -27,7 +32,7 @@ cdef struct Steps:
     bint only_last  # next_values is just the value after the last step
     double gamma, lam
     int64_t n_step  # 0 for the recurrence
-    bint gave_nan
+    bint all_finite  # of the results so far
 
 cdef struct Tile:
     const void* rewards  # these three have the dtype of out
@@ -50,20 +55,19 @@ cdef inline void fill(Steps* steps, floating* out) noexcept nogil:
     cdef bint brief
     if steps.n_step == 0 or steps.n_step >= steps.length:
         brief = steps.length <= SHORT_HORIZON or (1 - steps.gamma * steps.lam) * SHORT_HORIZON >= 1
-        if steps.width >= BLOCK and (brief or sizeof(floating) == 8):
-            recur_wide(steps, out)
-        else:
+        if not (steps.width >= BLOCK and (brief or sizeof(floating) == 8) and recur_wide(steps, out)):
             recur(steps, out)
-    elif steps.n_step <= FEW_STEPS:
+        return
+    if steps.n_step <= (FEW_STEPS_IF_NARROW if steps.width <= NARROW else FEW_STEPS):
         sum_short_windows(steps, out)
-    elif steps.width == 1:  # as a constant, it removes the inner loops
+        return
+    if steps.width == 1:  # as a constant, it removes the inner loops
         sum_long_windows(steps, out, 0, 1, &total, &weight)
     else:
         for strip in range((steps.width + TILE - 1) // TILE):
             width = min(steps.width - strip * TILE, <int64_t>TILE)
             sum_long_windows(steps, out, strip * TILE, width, totals, weights)
-    if FEW_STEPS < steps.n_step < steps.length:
-        look_for_nan(steps, out, steps.out.size)
+    steps.all_finite = all_finite(out, steps.out.size)
 
 
 cdef dispatched compute(Steps* steps) noexcept nogil:
@@ -82,7 +86,7 @@ cdef inline bint same_shape(View a, View b) noexcept nogil:
 cdef int check_shape(const char* name, View view, View rewards) except -1 nogil:
     if view.dtype == ABSENT or same_shape(view, rewards):
         return 0
-    return bad_value("{0} must have the shape of rewards", name)
+    return bad_shape(name, "the shape of rewards", rewards, view)
 
 
 cdef int run(
@@ -92,7 +96,7 @@ cdef int run(
     cdef Steps steps
     steps.rewards, steps.values, steps.next_values, steps.out = rewards, values, next_values, out
     steps.terminated, steps.truncated, steps.only_last = terminated, truncated, only_last
-    steps.gamma, steps.lam, steps.n_step, steps.gave_nan = gamma, lam, n_step, False
+    steps.gamma, steps.lam, steps.n_step, steps.all_finite = gamma, lam, n_step, True
     cdef int64_t i
     if not 1 <= rewards.ndim <= 2:
         return bad_value("rewards must have shape (T,) or (T, N), not {1} axes", "", rewards.ndim)
@@ -112,7 +116,7 @@ cdef int run(
     if not steps.only_last:
         check_shape("next_values", steps.next_values, rewards)
     elif rewards.size and steps.next_values.size != steps.width:
-        return bad_value("next_values must have the shape of rewards, or of one step of rewards")
+        return bad_shape("next_values", "the shape of one step, or of rewards", rewards, next_values)
     else:
         for i in range(steps.truncated.size - steps.width if any_set(steps.truncated, steps.width) else 0):
             if number_at(steps.truncated, i) and not (steps.terminated.size and number_at(steps.terminated, i)):
@@ -124,8 +128,7 @@ cdef int run(
         return 0
 
     if (
-        overlap(out, rewards) and (out.data != rewards.data or out.dtype != rewards.dtype or steps.n_step)
-        or overlap(out, steps.values) or overlap(out, steps.next_values)
+        overlap(out, rewards) or overlap(out, steps.values) or overlap(out, steps.next_values)
         or overlap(out, steps.terminated) or overlap(out, steps.truncated)
     ):
         steps.out.data = <char*>malloc(out.size * itemsize(out.dtype))
@@ -133,9 +136,9 @@ cdef int run(
             return out_of_memory()
     compute(&steps)
     if steps.out.data == out.data:
-        return refuse_nan(&steps) if steps.gave_nan else 0
+        return 0 if steps.all_finite else refuse_nan(&steps)
     try:
-        if steps.gave_nan:
+        if not steps.all_finite:
             refuse_nan(&steps)
         memcpy(out.data, steps.out.data, out.size * itemsize(out.dtype))
     finally:
@@ -144,19 +147,21 @@ cdef int run(
 
 
 cdef int refuse_nan(const Steps* steps) except -1 nogil:
-    """Name the latest NaN that was used. There is none if the result's came from infinities of both signs."""
+    """Name the latest NaN that was used. There is none if the results are infinite, or NaN from such infinities."""
     cdef const char* message = "{0} holds NaN at step {1}"
     cdef int64_t i, skipped = steps.out.size - steps.next_values.size  # the elements that have no next value
-    cdef bint used
-    for i in range(steps.out.size - 1, -1, -1):
+    cdef bint gave_nan = False, used
+    for i in range(steps.out.size):
+        gave_nan |= isnan(number_at(steps.out, i))
+    for i in range(steps.out.size - 1 if gave_nan else -1, -1, -1):
+        if isnan(number_at(steps.rewards, i)):
+            return bad_value(message, "rewards", i // steps.width)
+        if steps.values.size and isnan(number_at(steps.values, i)):
+            return bad_value(message, "values", i // steps.width)
         used = (steps.n_step or isnan(number_at(steps.out, i))) and i >= skipped
         if used and not (steps.terminated.size and number_at(steps.terminated, i)):
             if isnan(number_at(steps.next_values, i - skipped)):
                 return bad_value(message, "next_values", i // steps.width)
-        if steps.values.size and isnan(number_at(steps.values, i)):
-            return bad_value(message, "values", i // steps.width)
-        if isnan(number_at(steps.rewards, i)):
-            return bad_value(message, "rewards", i // steps.width)
     return 0
 
 

@@ -1,6 +1,9 @@
 # The backward recurrence behind returns and advantages. Part of returns.pyx.
+#
+# The fast sweeps multiply by a decay of 0 at an episode's end, so an infinity crosses it as NaN. Whatever is not finite
+# then reaches the first step, where it is cheap to notice, and `scan_rows` does the work again with care.
 
-# ---- One step of the recurrence
+# ---- The terms and decays
 
 cdef inline const floating* numbers_or_0(View view, int64_t start, int64_t count, floating* spare) noexcept nogil:
     if view.dtype == ABSENT:
@@ -33,6 +36,18 @@ cdef inline Tile read_tile(const Steps* steps, int64_t start, int64_t count, bin
     return tile
 
 
+cdef inline void fetch_block(Tile tile, int64_t first, const floating* out) noexcept nogil:
+    cdef int64_t line, i
+    prefetch(tile.terminated + first)
+    prefetch(tile.truncated + first)
+    for line in range(<int64_t>(BLOCK * sizeof(floating) // 64)):
+        i = first + line * 64 // <int64_t>sizeof(floating)
+        prefetch(<floating*>tile.rewards + i)
+        prefetch(<floating*>tile.values + i)
+        prefetch(<floating*>tile.next_values + i)
+        prefetch(out + i)
+
+
 cdef inline real times(real factor, real x) noexcept nogil:
     """A product in which 0 silences even an infinity."""
     return factor * (x if factor != 0 else <real>0)
@@ -54,145 +69,184 @@ cdef inline void terms(Tile tile, int64_t first, int64_t count, real* term, real
         decay[k] = masked(carried, goes_on)
 
 
-cdef inline void fill_terms(
-    const Steps* steps, int64_t start, int64_t count, double* term, double* decay, floating* spare
+cdef inline void tile_terms(
+    Tile tile, int64_t count, double* term, double* decay, floating* out, int64_t ahead
 ) noexcept nogil:
-    cdef int64_t inner = min(max(steps.rewards.size - steps.width - start, 0), count)
-    if inner:
-        terms(read_tile(steps, start, inner, False, spare), 0, inner, term, decay, spare)
-    if inner < count:
-        count -= inner
-        terms(read_tile(steps, start + inner, count, True, spare), 0, count, term + inner, decay + inner, spare)
+    cdef int64_t first = count
+    if count < BLOCK:
+        terms(tile, 0, count, term, decay, out)
+        return
+    while first:
+        first = max(first - BLOCK, 0)  # two blocks that overlap cost less than a remainder
+        fetch_block(tile, first + ahead, out)
+        terms(tile, first, BLOCK, term + first, decay + first, out)
 
 
-cdef inline void look_for_nan(Steps* steps, const floating* results, int64_t count) noexcept nogil:
-    """Called on each tile while it is still in the cache."""
+cdef inline dispatched fill_terms(
+    const Steps* steps, int64_t start, int64_t count, unaliased term, unaliased decay, floating* out, int direction
+) noexcept nogil:
+    """At most a tile of terms and decays. What lies ahead, in the caller's `direction`, is prefetched."""
+    cdef floating[4 * TILE] spare
+    cdef int64_t part, inner = steps.rewards.size - steps.width
+    while count:
+        part = min(count, inner - start) if start < inner else count
+        tile_terms(
+            read_tile(steps, start, part, start >= inner, &spare[0]), part, term, decay, out + start, direction * TILE
+        )
+        start, count, term, decay = start + part, count - part, term + part, decay + part
+
+
+cdef inline bint all_finite(const floating* results, int64_t count) noexcept nogil:
     cdef int32_t narrow = 0  # as wide as the numbers, so that the loop vectorises without shuffles
     cdef int64_t i, wide = 0
     for i in range(count):
         if floating is float:
-            narrow |= -<int32_t>(results[i] != results[i])
+            narrow |= -<int32_t>(results[i] - results[i] != 0)
         else:
-            wide |= -<int64_t>(results[i] != results[i])
-    steps.gave_nan |= (narrow | wide) != 0
+            wide |= -<int64_t>(results[i] - results[i] != 0)
+    return not (narrow | wide)
 
 
-# ---- The whole recurrence
+# ---- The recurrence. In a scan, each array runs on past `count` into the steps after the tile: y for a row and a
+# vector, the others for a vector.
 
 cdef inline void scan_rows(
-    const double* term, const double* decay, double* y, int64_t rows, int64_t width
+    const double* term, const double* decay, double* y, int64_t count, int64_t width
 ) noexcept nogil:
-    """Run the recurrence a row at a time. Row `rows` of y holds the results of the step after."""
-    cdef int64_t t, i
-    for t in range(rows - 1, -1, -1):
-        for i in range(t * width, (t + 1) * width):
+    cdef int64_t i
+    while count:
+        count -= width
+        for i in range(count, count + width):
             y[i] = term[i] + times(decay[i], y[i + width])
 
 
-cdef inline bint scan_columns(
-    const double* term, const double* decay, bint varies, double* y, int64_t rows, int64_t w
-) noexcept nogil:
-    """The same, down each of w columns in blocks of four steps, so that only one product a block waits for the last.
+cdef inline bint scan_lanes(const double* term, const double* decay, double* y, int64_t count, int64_t w) noexcept nogil:
+    """Go up each vector of the w columns, four steps at a time, so that only one product in four waits for another.
 
-    Unless it `varies`, decay is one number. 0 * inf crosses an episode's end here; it then reaches row 0 as well, and
-    the result is False.
+    Lanes past the end of a row lie in the rows after it, where the same recurrence holds. False if a result is not
+    finite.
     """
-    cdef int64_t column, i
-    cdef double later, pair, d0 = decay[0], d1 = d0, d2 = d0, d3 = d0
-    for column in range(w):
-        i = rows * w + column
-        later = y[i]
+    cdef int64_t i, column = 0
+    cdef lanes later, partial, factor, d
+    while column < w:
+        i = count + column
+        later = load(y + i)
         while i >= 4 * w:
             i -= 4 * w
-            if varies:
-                d0, d1, d2, d3 = decay[i], decay[i + w], decay[i + 2 * w], decay[i + 3 * w]
-            pair = term[i + 2 * w] + d2 * term[i + 3 * w]
-            y[i + 3 * w] = term[i + 3 * w] + d3 * later
-            y[i + 2 * w] = pair + d2 * d3 * later
-            pair = term[i + w] + d1 * pair
-            y[i + w] = pair + d1 * (d2 * d3) * later
-            y[i] = later = term[i] + d0 * pair + d0 * (d1 * (d2 * d3)) * later
+            partial, factor = load(term + i + 3 * w), load(decay + i + 3 * w)
+            store(y + i + 3 * w, partial + factor * later)
+            d = load(decay + i + 2 * w)
+            partial, factor = load(term + i + 2 * w) + d * partial, d * factor
+            store(y + i + 2 * w, partial + factor * later)
+            d = load(decay + i + w)
+            partial, factor = load(term + i + w) + d * partial, d * factor
+            store(y + i + w, partial + factor * later)
+            d = load(decay + i)
+            later = (load(term + i) + d * partial) + (d * factor) * later
+            store(y + i, later)
         while i >= w:
             i -= w
-            y[i] = later = term[i] + decay[i * varies] * later
-        if not isfinite(later):
-            return False
-    return True
+            later = load(term + i) + load(decay + i) * later
+            store(y + i, later)
+        column += LANES
+    return all_finite(y, column)
+
+
+cdef inline bint scan_column(const double* term, const double* decay, double* y, int64_t count) noexcept nogil:
+    """The same for one column, whose lanes are successive steps. Two steps make a pair, and two pairs reach `later`."""
+    cdef lanes later = load(y + count), pair, factor
+    cdef lanes next_pair = load(term + count) + load(decay + count) * load(term + count + 1)
+    cdef lanes next_factor = load(decay + count) * load(decay + count + 1)
+    while count >= LANES:
+        count -= LANES
+        pair = load(term + count) + load(decay + count) * load(term + count + 1)
+        factor = load(decay + count) * load(decay + count + 1)
+        later = (pair + factor * middle(pair, next_pair)) + (factor * middle(factor, next_factor)) * later
+        store(y + count, later)
+        next_pair, next_factor = pair, factor
+    scan_rows(term, decay, y, count, 1)
+    return all_finite(y, count + LANES)
 
 
 cdef inline void recur(Steps* steps, floating* out) noexcept nogil:
-    cdef double[TILE] term, decay
-    cdef double[2 * TILE] y
-    cdef floating[4 * TILE] spare
-    cdef int64_t t, rows, start, width, column = 0
-    cdef bint done, only_rewards = steps.width == 1 and steps.lam == 1 and (
+    """Sum in float64, a tile of whole rows at a time, or in strips if a row is longer than a tile."""
+    cdef double[TILE + 2 * LANES] term, decay
+    cdef double[2 * TILE + LANES] y
+    cdef int64_t i, t, rows, start, count, width, column = 0
+    cdef bint done, only_rewards = steps.lam == 1 and (
         steps.values.dtype == steps.next_values.dtype == steps.terminated.dtype == steps.truncated.dtype == ABSENT
     )
+    for i in range(min(steps.rewards.size, <int64_t>TILE) if only_rewards else 0):
+        decay[i] = steps.gamma
     while column < steps.width:
         width = min(steps.width - column, <int64_t>TILE)
         t = steps.length
-        memset(y, 0, width * sizeof(double))
         while t:
             rows = min(t, max(TILE // steps.width, 1))
+            start, count = (t - rows) * steps.width + column, rows * width
+            if t == steps.length:
+                memset(&term[count], 0, 2 * sizeof(lanes))
+                memset(&decay[count], 0, 2 * sizeof(lanes))
+                memset(&y[count], 0, (width + LANES) * sizeof(double))
+            else:
+                memmove(&y[count], y, (width + LANES) * sizeof(double))
+                store(&term[count], load(term))
+                store(&decay[count], load(decay))
             t -= rows
-            start = t * steps.width + column
-            memcpy(&y[rows * width], y, width * sizeof(double))
-            done = False
-            if only_rewards:  # they are the terms, as they lie
-                done = scan_columns(numbers(steps.rewards, t, rows, &term[0]), &steps.gamma, False, y, rows, 1)
+            if only_rewards:
+                copy_rewards(steps, start, count, term, out)
+            else:
+                fill_terms(steps, start, count, term, decay, out, BACKWARDS)
+            if width == 1:
+                done = scan_column(term, decay, y, count)
+            else:
+                done = width < BLOCK and scan_lanes(term, decay, y, count, width)
             if not done:
-                fill_terms(steps, start, rows * width, term, decay, &spare[0])
-                if width == 1:  # a constant width simplifies every index
-                    done = scan_columns(term, decay, True, y, rows, 1)
-                elif width <= NARROW:
-                    done = scan_columns(term, decay, True, y, rows, width)
-            if not done:
-                scan_rows(term, decay, y, rows, width)
-            convert(&y[0], out + start, rows * width)
-            look_for_nan(steps, &y[0], rows * width)
+                scan_rows(term, decay, y, count, width)
+                steps.all_finite &= all_finite(&y[0], count)
+            convert(&y[0], out + start, count)
         column += width
 
 
-cdef inline void recur_wide(Steps* steps, floating* out) noexcept nogil:
-    """With BLOCK columns or more, any BLOCK neighbours are independent. Sweep back through memory in one pass."""
-    cdef floating[4 * TILE] spare
-    cdef Tile tile
-    cdef int64_t i, count, end = steps.rewards.size, inner = end - steps.width
-    cdef floating* later
-    cdef floating[BLOCK] sums  # of all results, so a NaN stays in them; cheaper here than to look at each tile again
-    memset(sums, 0, sizeof(sums))
-    while end:
-        count = min(end - inner if end > inner else end, <int64_t>TILE)
-        tile = read_tile(steps, end - count, count, end > inner, &spare[0])
-        later = <floating*>ZEROS if end > inner else out + end - count + steps.width
-        end -= count
-        i = count
-        while i >= BLOCK:
-            i -= BLOCK
-            fetch_block(tile, i - DISTANCE // <int64_t>sizeof(floating), out)
-            step_block(tile, i, BLOCK, later + i, out + end + i, &sums[0])
-        step_block(tile, 0, i, later, out + end, &sums[0])
-    look_for_nan(steps, &sums[0], BLOCK)
-
-
-cdef inline void fetch_block(Tile tile, int64_t first, floating* kind) noexcept nogil:
-    cdef int64_t line, i
-    prefetch(tile.terminated + first)
-    prefetch(tile.truncated + first)
-    for line in range(<int64_t>(BLOCK * sizeof(floating) // 64)):
-        i = first + line * 64 // <int64_t>sizeof(floating)
-        prefetch(<floating*>tile.rewards + i)
-        prefetch(<floating*>tile.values + i)
-        prefetch(<floating*>tile.next_values + i)
-
-
-cdef inline void step_block(
-    Tile tile, int64_t first, int64_t count, const floating* later, floating* out, floating* sums
+cdef inline void copy_rewards(
+    const Steps* steps, int64_t start, int64_t count, double* term, const floating* out
 ) noexcept nogil:
+    cdef const floating* rewards = <floating*>steps.rewards.data + start
+    cdef int64_t i, line = 64 // sizeof(floating)
+    if steps.rewards.dtype != dtype_of(out):
+        convert_numbers(steps.rewards.data, steps.rewards.dtype, start, count, term)
+        return
+    for i in range(count // line):
+        prefetch(rewards + i * line - TILE)
+        prefetch(out + start + i * line - TILE)
+        convert(rewards + i * line, term + i * line, line)
+    convert(rewards + count - count % line, term + count - count % line, count % line)
+
+
+cdef inline bint recur_wide(const Steps* steps, floating* out) noexcept nogil:
+    """With BLOCK columns or more, any BLOCK neighbours are independent, so one pass back through memory does it all.
+
+    It sums in the dtype of `out`. False if a result is not finite.
+    """
+    cdef floating[4 * TILE] spare
     cdef floating[BLOCK] term, decay
-    cdef int64_t k
-    terms(tile, first, count, &term[0], &decay[0], out)
-    for k in range(count):
-        term[k] += times(decay[k], <floating>later[k])
-        sums[k] += term[k]
-    memcpy(out, term, count * sizeof(floating))
+    cdef const floating* later
+    cdef Tile tile
+    cdef int64_t k, first, count, start = steps.rewards.size, inner = start - steps.width
+    cdef bint last
+    while start:
+        last = start > inner
+        count = start - inner if last else start
+        count = count if count <= TILE else min(count - BLOCK, <int64_t>TILE)  # leaves a block or more
+        start -= count
+        tile = read_tile(steps, start, count, last, &spare[0])
+        later = <floating*>ZEROS if last else out + start + steps.width
+        first = count
+        while first:
+            first = max(first - BLOCK, 0)
+            fetch_block(tile, first - DISTANCE // <int64_t>sizeof(floating), out + start)
+            terms(tile, first, BLOCK, &term[0], &decay[0], out)
+            for k in range(<int64_t>BLOCK):
+                term[k] += decay[k] * later[first + k]
+            convert(&term[0], out + start + first, BLOCK)
+    return all_finite(out, steps.width)

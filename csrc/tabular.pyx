@@ -96,7 +96,7 @@ cdef inline bint learn(Job job, int rule, Tile tile, int64_t count, floating* er
     if not locate(job, rule, tile, count, entries, laters):
         return False
     cdef bint large = job.table.size * sizeof(floating) > LARGE
-    cdef int64_t i, group
+    cdef int64_t i, k, group
     for group in range(count // GROUP):
         fetch_steps(rule, tile, group * GROUP + TILE)
         prefetch(errors + group * GROUP + TILE)
@@ -104,7 +104,8 @@ cdef inline bint learn(Job job, int rule, Tile tile, int64_t count, floating* er
             for i in range(group * GROUP + AHEAD, min(group * GROUP + AHEAD + GROUP, count)):
                 prefetch(<void*>entries[i])
                 prefetch(<void*>laters[i])
-        for i in range(group * GROUP, group * GROUP + GROUP):
+        for k in range(<int64_t>GROUP):  # constant bounds let it unroll
+            i = group * GROUP + k
             errors[i] = step(job, rule, <floating*>entries[i], <floating*>laters[i], tile.reward[i])
     for i in range(count - count % GROUP, count):
         errors[i] = step(job, rule, <floating*>entries[i], <floating*>laters[i], tile.reward[i])
@@ -190,7 +191,7 @@ cdef int update(
         if part == ACTION and rule == TD or part == NEXT_ACTION and rule != SARSA:
             continue
         if steps[part].size != count or steps[part].ndim != steps[OBS].ndim or steps[part].length != steps[OBS].length:
-            return bad_value("{0} must have the shape of obs", NAMES[part])
+            return bad_shape(NAMES[part], "the shape of obs", steps[OBS], steps[part])
         if count and part != REWARD and part != TERMINATED and not INT8 <= steps[part].dtype <= UINT64:
             return bad_dtype(NAMES[part], "integers", steps[part].dtype)
     if steps[TERMINATED].dtype != BOOL:

@@ -48,6 +48,11 @@ cdef inline dispatched convert_numbers(
         convert(<int64_t*>data + start, spare, count)
     elif dtype == INT32:
         convert(<int32_t*>data + start, spare, count)
+    elif dtype == UINT8:
+        convert(<uint8_t*>data + start, spare, count)
+    elif dtype == BOOL:
+        for i in range(count):
+            spare[i] = data[start + i] != 0
     else:
         view.data, view.dtype = data, dtype
         for i in range(count):

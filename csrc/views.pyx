@@ -2,6 +2,10 @@
 
 cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongLongAndOverflow
+from libc.float cimport FLT_MAX
+from libc.math cimport rint, rintf
+
+from machine cimport dispatched
 
 import numpy as np
 
@@ -21,6 +25,7 @@ cdef int[12] TYPE_NUMBERS = [dtype.num for dtype in DTYPES]
 cdef int[24] DTYPE_CODES = [ABSENT] * 24  # by NumPy's type number
 for letter in "?bBhHiIlLqQfde":
     DTYPE_CODES[np.dtype(letter).num] = DTYPES.index(np.dtype(letter))
+cdef object FLOAT32_TYPE = np.float32
 cdef dict SCALAR_CODES = {dtype.type: code for code, dtype in enumerate(DTYPES[:FLOAT16])}
 
 
@@ -44,6 +49,17 @@ cdef int bad_dtype(const char* name, const char* wanted, int found) except -1 no
         raise TypeError(f"{name.decode()} must be {wanted.decode()}, not {DTYPES[found] if found >= 0 else None}")
 
 
+cdef str shape_of(View view):
+    if view.ndim > 2 or view.ndim == 2 and view.length == 0:  # a View knows only the length and the size
+        return f"({view.length}{', _' * (view.ndim - 1)})"
+    return str((view.length, view.size // max(view.length, 1))[:view.ndim])
+
+
+cdef int bad_shape(const char* name, const char* wanted, View model, View found) except -1 nogil:
+    with gil:
+        raise ValueError(f"{name.decode()} must have {wanted.decode()}, {shape_of(model)}, not {shape_of(found)}")
+
+
 cdef int out_of_memory() except -1 nogil:
     with gil:
         raise MemoryError
@@ -53,28 +69,60 @@ cdef int check_fraction(const char* name, double value) except -1 nogil:
     return 0 if 0 <= value <= 1 else bad_value("{0} must be in [0, 1], not {1}", name, value)
 
 
-cdef inline bint all_flags(const number* flags, int64_t size) noexcept nogil:
+cdef inline bint numbers_within(const number* x, int64_t size, double low, double high, bint whole) noexcept nogil:
     cdef int64_t i
-    cdef number wrong = 0
-    cdef int any_wrong = 0
-    for i in range(size):
-        if number is float or number is double:
-            any_wrong |= (flags[i] != 0) & (flags[i] != 1)
-        else:
-            wrong |= flags[i] >> 1
-    return not (wrong or any_wrong)
+    cdef int32_t narrow = 0  # flags as wide as the numbers let the loop vectorise without shuffles
+    cdef int64_t wide = 0
+    cdef number least = x[0], most = x[0]
+    if number is float:
+        for i in range(size):
+            narrow |= ~((x[i] >= <float>low) & (x[i] <= <float>high) & ((rintf(x[i]) == x[i]) | (not whole))) & 1
+        return not narrow
+    elif number is double:
+        for i in range(size):
+            wide |= ~((x[i] >= low) & (x[i] <= high) & ((rint(x[i]) == x[i]) | (not whole))) & 1
+        return not wide
+    else:
+        for i in range(size):
+            least, most = min(least, x[i]), max(most, x[i])
+        return low <= least and most <= high
+
+
+cdef dispatched test_range(const View* view, double low, double high, bint whole, bint* within) noexcept nogil:
+    cdef const char* data = view.data
+    cdef double limit
+    if view.dtype == FLOAT64:
+        within[0] = numbers_within(<double*>data, view.size, low, high, whole)
+    elif view.dtype == FLOAT32:  # keep to bounds that are exact in float32
+        limit = 2.0**24 if whole else FLT_MAX
+        low, high = max(low, -limit), min(high, limit)
+        within[0] = low <= high and numbers_within(<float*>data, view.size, low, high, whole)
+    elif view.dtype == INT64:
+        within[0] = numbers_within(<int64_t*>data, view.size, low, high, whole)
+    elif view.dtype == INT32:
+        within[0] = numbers_within(<int32_t*>data, view.size, low, high, whole)
+    elif view.dtype == INT8:
+        within[0] = numbers_within(<int8_t*>data, view.size, low, high, whole)
+    elif view.dtype == UINT8:
+        within[0] = numbers_within(<uint8_t*>data, view.size, low, high, whole)
+    else:
+        within[0] = view.dtype == BOOL and low <= 0 and high >= 1
+
+
+cdef bint surely_within(View view, double low, double high, bint whole) noexcept nogil:
+    """A quick test that all numbers lie in a range, and are whole if asked. False leaves it to the caller to look.
+
+    The bounds of whole numbers must be below 2**53 in size.
+    """
+    cdef bint within = False
+    if view.size:
+        test_range(&view, low, high, whole, &within)
+    return within
 
 
 cdef int check_flags(const char* name, View flags) except -1 nogil:
     cdef int64_t i
-    if (
-        flags.dtype == BOOL
-        or flags.dtype == FLOAT32 and all_flags(<float*>flags.data, flags.size)
-        or flags.dtype == FLOAT64 and all_flags(<double*>flags.data, flags.size)
-        or flags.dtype == INT64 and all_flags(<uint64_t*>flags.data, flags.size)
-        or flags.dtype == INT32 and all_flags(<uint32_t*>flags.data, flags.size)
-        or INT8 <= flags.dtype <= UINT8 and all_flags(<uint8_t*>flags.data, flags.size)
-    ):
+    if flags.dtype == BOOL or flags.size > FEW and surely_within(flags, 0, 1, True):
         return 0
     for i in range(flags.size):
         if number_at(flags, i) != 0 and number_at(flags, i) != 1:
@@ -100,6 +148,35 @@ cdef inline int dtype_code(cnp.ndarray array) noexcept:
     return DTYPE_CODES[cnp.PyArray_TYPE(array)] if cnp.PyArray_TYPE(array) < 24 else ABSENT
 
 
+cdef inline void transpose(const number* source, int64_t stride, number* target, int64_t rows, int64_t columns) noexcept:
+    """Copy from columns that are `stride` elements apart, eight rows at a time so that each read uses its cache line."""
+    cdef int64_t row, column, k, top = 0
+    while top + 8 <= rows:
+        for column in range(columns):
+            for k in range(8):
+                target[(top + k) * columns + column] = source[column * stride + top + k]
+        top += 8
+    for row in range(top, rows):
+        for column in range(columns):
+            target[row * columns + column] = source[column * stride + row]
+
+
+cdef object packed(cnp.ndarray array):
+    """A C-contiguous copy. NumPy is slow at the usual case, the transpose of a matrix with time on its last axis."""
+    cdef int64_t size = cnp.PyArray_ITEMSIZE(array)
+    if array.ndim != 2 or array.strides[0] != size or array.strides[1] % size or size == 2:
+        return cnp.PyArray_NewCopy(array, cnp.NPY_CORDER)
+    cdef cnp.ndarray copy = new_array(2, <int64_t*>array.shape, dtype_code(array))
+    cdef int64_t stride = array.strides[1] // size, rows = array.shape[0], columns = array.shape[1]
+    if size == 1:
+        transpose(<uint8_t*>array.data, stride, <uint8_t*>copy.data, rows, columns)
+    elif size == 4:
+        transpose(<uint32_t*>array.data, stride, <uint32_t*>copy.data, rows, columns)
+    else:
+        transpose(<uint64_t*>array.data, stride, <uint64_t*>copy.data, rows, columns)
+    return copy
+
+
 cdef object as_array(object value, str name):
     """`value` as an array that a View can describe, copied only if it must be. float16 is widened."""
     if type(value) is not cnp.ndarray:
@@ -109,8 +186,8 @@ cdef object as_array(object value, str name):
             value = np.asarray(value.detach() if getattr(value, "requires_grad", False) else value)
         except ValueError as error:
             raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
-    if cnp.PyArray_ISCARRAY_RO(value) and ABSENT < dtype_code(value) < FLOAT16:
-        return value
+    if cnp.PyArray_ISBEHAVED_RO(value) and ABSENT < dtype_code(value) < FLOAT16:
+        return value if cnp.PyArray_IS_C_CONTIGUOUS(value) else packed(value)
     dtype = value.dtype
     if dtype == object:  # as from a pandas column of mixed types
         value = np.array(value.tolist())
@@ -159,7 +236,9 @@ cdef View read(object value, str name, int64_t* scratch, list keep) except *:
 
 
 cdef double read_number(object value, str name) except? -1:
-    return value if isinstance(value, float) else _checks.number(name, value)
+    if isinstance(value, float) or type(value) is FLOAT32_TYPE or type(value) is int and -1 <= value <= 1:
+        return value
+    return _checks.number(name, value)
 
 
 cdef object new_array(int ndim, const int64_t* shape, int dtype):

@@ -7,6 +7,9 @@ cdef enum:  # in the order of views.DTYPES
     BOOL, INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64, FLOAT32, FLOAT64, FLOAT16
     ABSENT = -1
 
+cdef enum:
+    FEW = 8  # up to this many numbers, a plain loop beats a call of a vectorised one
+
 ctypedef fused number:
     int8_t
     uint8_t
@@ -91,10 +94,13 @@ cdef inline bint overlap(View a, View b) noexcept nogil:
 cdef int bad_value(const char* template, const char* name=*, double a=*, double b=*) except -1 nogil
 cdef int bad_index(const char* template, const char* name, double a, double b) except -1 nogil
 cdef int bad_dtype(const char* name, const char* wanted, int found) except -1 nogil
+cdef int bad_shape(const char* name, const char* wanted, View model, View found) except -1 nogil
 cdef int out_of_memory() except -1 nogil
 cdef int check_fraction(const char* name, double value) except -1 nogil
 cdef int check_flags(const char* name, View flags) except -1 nogil
 cdef int check_output(const char* name, View out, int dtype, int64_t size) except -1 nogil
+
+cdef bint surely_within(View view, double low, double high, bint whole) noexcept nogil
 
 # The Python edge
 cdef object as_array(object value, str name)

@@ -48,7 +48,7 @@ def all_returns(rewards, values, next_values, gamma=0.9, **options):
         rl.discounted_returns(rewards, gamma, next_values=next_values, **options),
         rl.gae(rewards, values, next_values, gamma, 0.8, **options),
         rl.lambda_returns(rewards, next_values, gamma, 0.8, **options),
-        *(rl.n_step_returns(rewards, next_values, gamma, n_step, **options) for n_step in (3, 11)),
+        *(rl.n_step_returns(rewards, next_values, gamma, n_step, **options) for n_step in (3, 11, 50)),
     ]
 
 
@@ -70,7 +70,7 @@ def test_each_matches_its_recurrence(shape, dtype):
             (rl.lambda_returns, naive_lambda, (rewards, next_values, gamma, lam)),
         ]:
             check(ours(*arguments, **flags), naive(*arguments, **flags))
-    for n_step in [1, 2, 8, 9, 11, 32, 139, 10**12]:
+    for n_step in [1, 2, 8, 9, 11, 48, 49, 139, 10**12]:
         arguments = rewards, next_values, 0.97, n_step
         check(rl.n_step_returns(*arguments, **flags), naive_n_step(*arguments, **flags))
 
@@ -124,7 +124,7 @@ def test_a_nan_is_named_unless_it_is_not_used(shape, dtype):
         lambda: rl.discounted_returns(rewards, 0.9, next_values=next_values, **flags),
         lambda: rl.lambda_returns(rewards, next_values, 0.9, 0.8, **flags),
         lambda: rl.n_step_returns(rewards, next_values, 0.9, 3, **flags),
-        lambda: rl.n_step_returns(rewards, next_values, 0.9, 20, **flags),
+        lambda: rl.n_step_returns(rewards, next_values, 0.9, 50, **flags),
     ]
     for name, array in {"rewards": rewards, "values": values, "next_values": next_values}.items():
         array.reshape(len(array), -1)[step, -1] = np.nan
@@ -195,6 +195,15 @@ def test_out_may_be_strided_or_an_input(shape):
             assert_allclose(out, expected, atol=1e-5)
 
 
+def test_a_refusal_keeps_an_input_that_is_also_out():
+    rewards = np.ones(3)
+    with pytest.raises(ValueError, match="values holds NaN at step 1"):
+        rl.gae(rewards, [0, np.nan, 0], 0, 0.9, 0.9, out=rewards)
+    assert_array_equal(rewards, 1)
+    rewards[1:] = np.inf, -np.inf
+    assert_array_equal(rl.discounted_returns(rewards, 0.9, out=rewards), [np.nan, np.nan, -np.inf])
+
+
 ONES = np.ones((4, 2))
 
 
@@ -209,7 +218,7 @@ ONES = np.ones((4, 2))
         ({"rewards": [[1], [1, 2]]}, ValueError, "rewards must be a rectangular"),
         ({"rewards": ONES * 1j}, TypeError, "rewards"),
         ({"values": None}, TypeError, "values"),
-        ({"values": np.ones((4, 1))}, ValueError, "values must have the shape"),
+        ({"values": np.ones((4, 1))}, ValueError, r"values must have the shape of rewards, \(4, 2\), not \(4, 1\)"),
         ({"next_values": np.ones(4)}, ValueError, "next_values must have the shape"),
         ({"next_values": 0.0}, ValueError, "next_values must have the shape"),
         ({"next_values": np.ones(2), "truncated": np.eye(4, 2, -2)}, ValueError, "step 2 is truncated"),
