@@ -22,6 +22,8 @@ from fastrl._core.views import DTYPES
 
 cnp.import_array()
 
+cdef object CACHE_LINE = 64
+
 
 class Batch(SimpleNamespace):
     """Sampled transitions: obs, action, reward, next_obs, terminated, discount, ids, and any weight and extras."""
@@ -63,6 +65,7 @@ cdef class Storage:
         ring.n_columns = len(layout.columns)
         ring.columns = <Column*>self.hold(np.zeros(ring.n_columns * sizeof(Column), np.uint8))
         for c, column in enumerate(layout.columns):
+            low, high = column.common_range
             ring.columns[c] = Column(
                 name=self.hold(np.frombuffer(column.name.encode() + b"\0", np.uint8)),
                 role=column.role,
@@ -71,14 +74,16 @@ cdef class Storage:
                 size=column.nbytes // column.dtype.itemsize,
                 nbytes=column.nbytes,
                 bounds=NULL,
+                low=low,
+                high=high,
                 ndim=len(column.shape),
                 shape=<int64_t*>self.hold(np.array(column.shape, np.int64)),
             )
             if column.bounds is not None:
                 ring.columns[c].bounds = <int64_t*>self.hold(column.bounds)
 
-        rows = np.zeros(ring.n_rows * ring.row_bytes + 64, np.uint8)
-        self.rows = rows[-rows.ctypes.data % 64:][:ring.n_rows * ring.row_bytes].reshape(ring.n_rows, -1)
+        rows = np.zeros(ring.n_rows * ring.row_bytes + CACHE_LINE, np.uint8)
+        self.rows = rows[-rows.ctypes.data % CACHE_LINE:][:ring.n_rows * ring.row_bytes].reshape(ring.n_rows, -1)
         self.links = np.zeros((ring.n_rows if ring.linked else 0, 2), np.int32)
         self.episodes = np.tile(np.array([-1, 0, 0], np.int64), (ring.n_envs, 1))
         ring.rows, ring.links = address(self.rows), <Link*>address(self.links)
@@ -248,7 +253,9 @@ cdef class Storage:
         state["rows"].flags.writeable = copy
         return state | {"added": added, "random": np.array([random], np.uint64), "top_mass": top_mass}
 
-    def _write_state(self, rows, links, masses, episodes, first_frames, int64_t added, random, double top_mass):
+    def _write_state(
+        self, rows, links, masses, episodes, first_frames, int64_t added, random, double top_mass, bint copy
+    ):
         """Take over contents that replay.state.checked has passed."""
         cdef Ring* ring = ring_at(self.ring.handle)
         cdef int64_t row, pending = episodes[:, 1].sum()
@@ -266,8 +273,12 @@ cdef class Storage:
                 memcpy(frames[row], address(frame), ring.frame_bytes)
         if ring.prioritized:
             masses = np.pad(masses, (0, ring.n_rows - len(masses)))
-        pairs = [(self.rows, rows), (self.links, links), (self.masses, masses), (self.episodes, episodes)]
+        old_rows = self.rows  # not to be freed under the lock
+        suitable = len(rows) == ring.n_rows and rows.flags.writeable and rows.ctypes.data % CACHE_LINE == 0
+        new_rows = rows if suitable and not copy else old_rows
+        pairs = [(new_rows, rows), (self.links, links), (self.masses, masses), (self.episodes, episodes)]
         acquire(&ring.lock)
+        self.rows, ring.rows = new_rows, address(new_rows)
         for target, source in pairs:
             if address(target) != address(source):
                 memcpy(address(target), address(source), cnp.PyArray_NBYTES(source))
@@ -275,7 +286,7 @@ cdef class Storage:
         ring.first_frames, ring.added, ring.head, ring.pending = frames, added, added % ring.n_rows, pending
         ring.random, ring.top_mass = random_word, top_mass
         if ring.prioritized:
-            sumtree.rebuild(&ring.tree, ring.n_rows)
+            sumtree.rebuild(&ring.tree)
         release(&ring.lock)
 
 

@@ -1,9 +1,11 @@
 """Draw batches from a replay ring, and update their priorities."""
 
-from libc.math cimport fabs, pow
+from libc.math cimport fabs
 from libc.string cimport memcpy
 
 from machine cimport acquire, high_product, prefetch, release
+from powers cimport raise_to
+from tiles cimport convert_numbers
 
 from fastrl._core cimport sumtree
 from fastrl._core.ring cimport *
@@ -48,7 +50,7 @@ cdef inline void draw_uniform(Ring* ring, int64_t* rows, int64_t count) noexcept
 
 
 cdef inline void draw_by_priority(Ring* ring, int64_t* rows, int64_t count, double beta, float* weight) noexcept nogil:
-    cdef double[BATCH] targets
+    cdef double[BATCH] targets, ratios
     cdef double total = ring.tree.sums[ring.tree.depth][0], least = ring.tree.least[ring.tree.depth][0]
     cdef int64_t i
     for i in range(count):
@@ -56,7 +58,10 @@ cdef inline void draw_by_priority(Ring* ring, int64_t* rows, int64_t count, doub
     sumtree.find(&ring.tree, targets, rows, count)
     for i in range(count):
         fetch(ring, rows[i])
-        weight[i] = <float>pow(least / ring.tree.sums[0][rows[i]], beta)
+        ratios[i] = least / ring.tree.sums[0][rows[i]]
+    raise_to(ratios, count, beta)
+    for i in range(count):
+        weight[i] = <float>ratios[i]
 
 
 cdef inline void copy_items(
@@ -188,9 +193,7 @@ cdef int sample(int64_t handle, const View* outs, int64_t n_outs, View ids, doub
 
 cdef int update_priorities(int64_t handle, View ids, View td_errors) except -1 nogil:
     cdef Ring* ring = ring_at(handle)
-    cdef int64_t[BATCH] rows
-    cdef double[BATCH] masses
-    cdef int64_t i, age, count = 0
+    cdef int64_t i, start = 0
     cdef double error
     if not ring.prioritized:
         return bad_value("only a prioritized buffer has priorities")
@@ -198,25 +201,36 @@ cdef int update_priorities(int64_t handle, View ids, View td_errors) except -1 n
         return bad_dtype("ids", "integers", ids.dtype)
     if td_errors.size != ids.size:
         return bad_value("there are {1} ids but {2} td_errors", "", ids.size, td_errors.size)
-    for i in range(ids.size):
+    for i in range(0 if surely_within(ids, 0, ring.added - 1, True) else ids.size):
         if not 0 <= number_at(ids, i) < ring.added:
             return bad_index("{0} holds {1}, but {2} transitions have been added", "ids", number_at(ids, i), ring.added)
+    for i in range(0 if surely_within(td_errors, -LARGEST_PRIORITY, LARGEST_PRIORITY, False) else ids.size):
         error = number_at(td_errors, i)
         if not fabs(error) <= LARGEST_PRIORITY:
             return bad_value("{0} must be finite and at most 1e150 in size, not {1}", "td_errors", error)
 
     acquire(&ring.lock)
-    for i in range(ids.size):
-        age = ring.added - <int64_t>number_at(ids, i)
-        if 0 < age <= stored(ring):
-            rows[count] = behind(ring, ring.head, age)
-            if is_complete(ring, rows[count], age):
-                prefetch(&ring.tree.sums[0][rows[count]])
-                masses[count] = pow(max(fabs(number_at(td_errors, i)), ring.min_priority), ring.alpha)
-                ring.top_mass = max(ring.top_mass, masses[count])
-                count += 1
-        if count == BATCH or i == ids.size - 1:
-            sumtree.assign(&ring.tree, rows, masses, count)
-            count = 0
+    while start < ids.size:
+        set_priorities(ring, ids, td_errors, start, min(ids.size - start, <int64_t>BATCH))
+        start += BATCH
+    sumtree.settle(&ring.tree)
     release(&ring.lock)
     return 0
+
+
+cdef inline void set_priorities(Ring* ring, View ids, View td_errors, int64_t start, int64_t count) noexcept nogil:
+    cdef int64_t[BATCH] ages
+    cdef double[BATCH] masses
+    cdef int64_t i, row
+    convert_numbers(ids.data, ids.dtype, start, count, &ages[0])
+    convert_numbers(td_errors.data, td_errors.dtype, start, count, &masses[0])
+    for i in range(count):
+        ages[i] = ring.added - ages[i]
+        prefetch(ring.tree.sums[0] + behind(ring, ring.head, ages[i]))
+        masses[i] = max(fabs(masses[i]), ring.min_priority)
+    raise_to(masses, count, ring.alpha)
+    for i in range(count):
+        row = behind(ring, ring.head, ages[i])
+        if 0 < ages[i] <= stored(ring) and is_complete(ring, row, ages[i]):
+            ring.top_mass = max(ring.top_mass, masses[i])
+            sumtree.assign(&ring.tree, row, masses[i])

@@ -18,6 +18,7 @@ FORMAT = 1
 Arrays = dict[str, np.ndarray]
 
 _LOCAL_HEADER = struct.Struct("<26x2H")  # of a zip entry: the lengths of the name and the extra field that follow it
+_CACHE_LINE = 64  # a replay buffer can keep rows that begin at one, and so save a copy
 _CHUNK_BYTES = 2**18  # still in the cache when its checksum is taken
 
 
@@ -81,7 +82,8 @@ def _read_array(file: Any, entry: zipfile.ZipInfo) -> np.ndarray:
         raise ValueError(f"{entry.filename} declares the shape {shape}, but holds {entry.file_size:,} bytes")
 
     file.seek(start)
-    checksum, data = zlib.crc32(file.read(n_header)), np.empty(count * dtype.itemsize, np.uint8)
+    checksum, memory = zlib.crc32(file.read(n_header)), np.empty(count * dtype.itemsize + _CACHE_LINE, np.uint8)
+    data = memory[-memory.ctypes.data % _CACHE_LINE :][: count * dtype.itemsize]
     for first in range(0, len(data), _CHUNK_BYTES):
         chunk = data[first : first + _CHUNK_BYTES]
         checksum = zlib.crc32(chunk[: file.readinto(chunk)].data, checksum)

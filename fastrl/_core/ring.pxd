@@ -26,6 +26,7 @@ cdef struct Column:
     int64_t size
     int64_t nbytes
     const int64_t* bounds  # the lowest and highest value of each element of a discrete space, or NULL
+    int64_t low, high  # whole numbers in this range suit every element
     int ndim
     const int64_t* shape
 

@@ -7,10 +7,21 @@ cdef enum:
 
 cdef struct SumTree:
     int depth  # level 0 holds the leaves and level `depth` the root
+    int64_t width[24]  # how many nodes each level has
     double* sums[24]
-    double* least[24]  # the smallest positive leaf under each node above the leaves; infinity if there is none
+    double* least[24]  # the smallest positive leaf under each node, or 0 if there is none
+    int64_t n_changed
+    int64_t changed[BATCH]  # leaves that the nodes above do not reflect yet
 
 cdef object allocate(SumTree* tree, int64_t leaves)
-cdef void rebuild(SumTree* tree, int64_t leaves) noexcept nogil
-cdef void assign(SumTree* tree, const int64_t* leaves, const double* masses, int64_t count) noexcept nogil
+cdef void rebuild(SumTree* tree) noexcept nogil
+cdef void settle(SumTree* tree) noexcept nogil
 cdef void find(const SumTree* tree, double* targets, int64_t* leaves, int64_t count) noexcept nogil
+
+
+cdef inline void assign(SumTree* tree, int64_t leaf, double mass) noexcept nogil:
+    """Set the mass of a leaf. Call `settle` before the tree is next read."""
+    tree.sums[0][leaf], tree.changed[tree.n_changed] = mass, leaf
+    tree.n_changed += 1
+    if tree.n_changed == BATCH:
+        settle(tree)

@@ -72,7 +72,7 @@ class ReplayBuffer(Storage):
                 f"a capacity of {settings.capacity:,} needs {needed / 1e9:,.1f} GB of memory, "
                 f"but this machine has {memory / 1e9:,.1f} GB"
             )
-        self._allocate(layout, settings, int(np.random.default_rng(seed).integers(2**64, dtype=np.uint64)))
+        self._allocate(layout, settings, int(_checks.generator(seed).integers(2**64, dtype=np.uint64)))
         self._layout, self._settings = layout, settings
 
     @property
@@ -91,9 +91,12 @@ class ReplayBuffer(Storage):
         """
         return self._read_state(copy) | {"signature": saved.signature(self._layout, self._settings)}
 
-    def restore(self, state: Mapping[str, Any]) -> None:
-        """Take over the `state()` of a buffer with the same settings. A bad state is refused and changes nothing."""
-        self._write_state(**saved.checked(state, self._layout, self._settings))
+    def restore(self, state: Mapping[str, Any], *, copy: bool = True) -> None:
+        """Take over the `state()` of a buffer with the same settings. A bad state is refused and changes nothing.
+
+        With `copy=False` the buffer may keep the largest array and write into it, so give that array up.
+        """
+        self._write_state(copy=copy, **saved.checked(state, self._layout, self._settings))
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
         return vars(self), self.state(copy=False)

@@ -77,8 +77,21 @@ class Column:
         return "discount" if self.role == Role.TRUNCATED else self.name
 
     @property
+    def common_range(self) -> tuple[int, int]:
+        """The whole numbers, within int64, that suit every element."""
+        if self.bounds is not None and self.bounds.size:
+            return int(self.bounds[:, 0].max()), int(self.bounds[:, 1].min())
+        if self.dtype.kind in "iu":
+            return np.iinfo(self.dtype).min, min(np.iinfo(self.dtype).max, 2**63 - 1)
+        return 0, 1
+
+    @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    def within(self, block: np.ndarray) -> np.ndarray:
+        """Its flattened values in a matrix of bytes that has a row or a frame in each row."""
+        return block[:, self.offset : self.offset + self.nbytes].view(self.dtype)
 
 
 class Layout:

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from fastrl import _checks
-from fastrl.replay.layout import HEADER, Layout, Role, Settings
+from fastrl.replay.layout import HEADER, Column, Layout, Role, Settings
 
 KEYS = ("rows", "links", "masses", "episodes", "first_frames", "added", "random", "top_mass", "signature")
+# Rows are checked in chunks that stay in the cache from one column to the next, yet are worth a call of NumPy.
+_CHUNK_BYTES, _CHUNK_ROWS = 2**20, 1024
 
 
 def signature(layout: Layout, settings: Settings) -> np.ndarray:
@@ -49,11 +51,7 @@ def checked(state: Mapping[str, Any], layout: Layout, settings: Settings) -> dic
     random = array("random", np.uint64, 1)
 
     pending = _check_episodes(episodes, links, added, settings)
-    # Each pass over a column of the rows reads all their memory, so a column is copied out once and checked there.
-    flags = rows[:, HEADER.itemsize - 2 : HEADER.itemsize].view("<u2")[:, 0].copy()  # terminated + 256 * pending
-    _require(np.array_equal(np.flatnonzero(flags > 255), pending), "the wrong rows are pending")
-    _require(not np.bitwise_or.reduce(flags) & 0xFE, "a flag is not 0 or 1")
-    _check_spaces(rows, first_frames, layout, settings)
+    _check_rows(rows, first_frames, pending, layout, settings)
     if len(masses):
         expired = np.arange(max(added - settings.n_rows, 0), added - settings.capacity) % settings.n_rows
         _require(masses.min() >= 0 and masses.max() <= top_mass, "a priority is out of range")
@@ -89,12 +87,28 @@ def _check_episodes(episodes: np.ndarray, links: np.ndarray, added: int, setting
     return np.sort(np.array(pending, np.int64))
 
 
-def _check_spaces(rows: np.ndarray, first_frames: np.ndarray, layout: Layout, settings: Settings) -> None:
-    """Agents use discrete values as indices, so each must be in its space."""
-    obs = first_frames if settings.frame_stack > 1 else rows[:, layout.obs_offset :]
-    for column in layout.columns:
-        if column.bounds is not None and len(rows):
-            block = {Role.OBS: obs, Role.NEXT_OBS: rows[:, layout.next_obs_offset :]}.get(column.role, rows)
-            values = block[:, column.offset : column.offset + column.nbytes].view(column.dtype).copy()
-            low, high = column.bounds.T
-            _require((values >= low) & (values <= high), f"{column.name} holds a value outside its space")
+def _check_rows(
+    rows: np.ndarray, first_frames: np.ndarray, pending: np.ndarray, layout: Layout, settings: Settings
+) -> None:
+    """Check the flags, and that discrete values are in their spaces, since agents use them as indices."""
+    discrete = [column for column in layout.columns if column.bounds is not None and column.nbytes]
+    step = max(_CHUNK_BYTES // layout.row_bytes, _CHUNK_ROWS)
+    found = [pending[:0]]
+    for start in range(0, len(rows), step):
+        chunk = rows[start : start + step]
+        flags = chunk[:, HEADER.itemsize - 2 : HEADER.itemsize].view("<u2")[:, 0].copy()  # terminated + 256 * pending
+        if flags.max() > 1:
+            _require(not np.bitwise_or.reduce(flags) & 0xFEFE, "a flag is not 0 or 1")
+            found.append(start + np.flatnonzero(flags > 1))
+        frames = first_frames[start : start + step] if settings.frame_stack > 1 else chunk[:, layout.obs_offset :]
+        blocks = {Role.OBS: frames, Role.NEXT_OBS: chunk[:, layout.next_obs_offset :]}
+        for column in discrete:
+            _check_space(column, column.within(blocks.get(column.role, chunk)).copy())
+    _require(np.array_equal(np.concatenate(found), pending), "the wrong rows are pending")
+
+
+def _check_space(column: Column, values: np.ndarray) -> None:
+    low, high = column.common_range
+    if values.size and not (low <= values.min() and values.max() <= high):
+        lows, highs = np.asarray(column.bounds).T
+        _require((values >= lows) & (values <= highs), f"{column.name} holds a value outside its space")

@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import itertools
 import pickle
@@ -391,3 +392,69 @@ rl.td_update(np.zeros(2), 0, 1.0, 1, False, gamma=0.9, learning_rate=0.1)
 assert "numba" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+DTYPES = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"]
+
+
+@pytest.mark.parametrize("size", [1, 600])
+@pytest.mark.parametrize("dtype", DTYPES[:-2])
+def test_whole_numbers_are_stored_exactly_or_refused(dtype, size):
+    buffer = uniform(1, NUMBER, extras={"x": ((size,), dtype)})
+    low, high = (0, 1) if dtype == "?" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    for number, given in itertools.product([low - 1, low, 1, 0.5, 2**24 + 2, 2**60 + 1, high, high + 1], DTYPES):
+        x = np.zeros(size, given)
+        with contextlib.suppress(OverflowError):
+            x[-1] = number
+        if low <= x[-1].item() <= high and x[-1].item() % 1 == 0:
+            buffer.add(0, 0, 0, 0, False, False, x=x)
+            assert buffer.sample(1).x[0].tolist() == x.tolist()
+        else:
+            with pytest.raises(ValueError, match=r"x holds .* does not fit"):
+                buffer.add(0, 0, 0, 0, False, False, x=x)
+
+
+@pytest.mark.parametrize("size", [2, 600])
+def test_floats_keep_infinities_but_never_overflow(size):
+    for dtype, too_large in [("f2", 65520), ("f4", 1e39)]:
+        buffer, x = uniform(1, NUMBER, extras={"x": ((size,), dtype)}), np.linspace(-3, 3, size)
+        for last in (0.1, np.inf, np.nan):
+            x[-1] = last
+            buffer.add(0, 0, 0, 0, False, False, x=x)
+            assert_array_equal(buffer.sample(1).x[0], x.astype(dtype))
+        x[0] = too_large
+        with pytest.raises(ValueError, match="does not fit"):
+            buffer.add(0, 0, 0, 0, False, False, x=x)
+
+
+def test_each_element_keeps_to_its_own_range():
+    buffer, good = uniform(20, MultiDiscrete([2, 9], start=[0, 1])), np.tile([1, 9], (20, 1))
+    buffer.extend(good, *np.zeros((2, 20)), good, *np.zeros((2, 20)))
+    buffer.restore(buffer.state())
+    for bad in (good[:, ::-1], good * [1, 0]):
+        with pytest.raises(ValueError, match="outside its space"):
+            buffer.extend(bad, *np.zeros((2, 20)), good, *np.zeros((2, 20)))
+
+
+@pytest.mark.parametrize("alpha", [0, 0.3, 0.5, 0.999, 1])
+@pytest.mark.parametrize("least", [0, 1e-310, 1e-300])
+def test_masses_are_powers_of_priorities(least, alpha):
+    buffer, priorities = prioritized(700, alpha=alpha, min_priority=0), np.r_[least, np.logspace(-300, 149, 699)]
+    buffer.extend(*np.zeros((6, 700)))
+    buffer.update_priorities(range(700), priorities)
+    assert_allclose(buffer.state()["masses"], priorities**alpha, rtol=1e-12)
+
+
+@pytest.mark.parametrize("copied", [False, True])
+def test_restore_keeps_the_rows_only_if_told_to(copied):
+    source, buffer = prioritized(items=9), prioritized()
+    state = source.state()
+    memory = np.empty(state["rows"].size + 64, np.uint8)
+    rows = memory[-memory.ctypes.data % 64 :][: state["rows"].size].reshape(state["rows"].shape)
+    rows[:] = state["rows"]
+    buffer.restore(state | {"rows": rows}, copy=copied)
+    assert np.shares_memory(rows, buffer.state(copy=False)["rows"]) != copied
+    del memory, rows
+    for each in (source, buffer):
+        each.add(9, 1, 1, 10, False, False)
+    assert contents(buffer) == contents(source)
