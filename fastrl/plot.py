@@ -14,6 +14,7 @@ __all__ = ["band", "grid", "learning_curve", "policy_map", "return_distributions
 
 DIRECTIONS = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
 MOST_CELLS = 2**24
+MOST_POINTS, MOST_ARROWS_A_SIDE = 1000, 100  # more could not be told apart, and would take seconds to draw
 MOST_NUMBERED_SIDE = 14  # on a longer side the values would not fit in their cells
 
 
@@ -29,19 +30,31 @@ def _text(label: Any) -> str | None:
     return " " + text if text.startswith("_") else text
 
 
+def window_means(values: Any, starts: Any, stops: Any) -> Any:
+    """The mean of each `values[start:stop]`. Differences of a running sum would lose small values after a huge one."""
+    bounds = np.column_stack([starts, stops]).ravel()
+    return np.add.reduceat(np.append(values, 0), bounds)[::2] / (stops - starts)
+
+
 def learning_curve(
     steps: ArrayLike, returns: ArrayLike, *, ax: Any = None, window: int | None = None, label: str | None = None
 ) -> Any:
-    """Each episode's return, faintly, under the mean of the last `window` episodes."""
+    """Each episode's return, faintly, under the mean of the last `window` episodes.
+
+    Past 1,000 episodes, a faint band shows the range of the returns in each thousandth of them.
+    """
     x, y = np.asarray(steps), np.asarray(returns, float)
     if x.ndim != 1 or x.shape != y.shape:
         raise ValueError(f"steps and returns must be vectors of one length, not of shapes {x.shape} and {y.shape}")
     window = max(len(y) // 50, 1) if window is None else _checks.count("window", window)
-    sums, ends = np.append(0, y.cumsum()), np.arange(1, len(y) + 1)
-    starts = np.maximum(ends - window, 0)
+    shown = np.linspace(0, len(y) - 1, min(len(y), MOST_POINTS)).round().astype(np.int64)
     ax = _axes(ax)
-    (line,) = ax.plot(x, (sums[ends] - sums[starts]) / (ends - starts), label=_text(label))
-    ax.plot(x, y, color=line.get_color(), alpha=0.2, linewidth=0.5)
+    (line,) = ax.plot(x[shown], window_means(y, np.maximum(shown + 1 - window, 0), shown + 1), label=_text(label))
+    faint = {"color": line.get_color(), "alpha": 0.2, "linewidth": 0.5}
+    if len(y) <= MOST_POINTS:
+        ax.plot(x, y, **faint)
+    else:
+        ax.fill_between(x[shown], np.minimum.reduceat(y, shown), np.maximum.reduceat(y, shown), **faint)
     ax.set(xlabel="steps", ylabel="return")
     if label is not None:
         ax.legend()
@@ -72,7 +85,8 @@ def grid(
     """State values as colours, and a policy (action indices or probabilities) as arrows. Walls are grey.
 
     The cells are the (row, column) states of `mdp`, or else fill `shape` row by row. `moves` names each action's
-    direction as "up", "right", "down" or "left"; by default they are the actions of `mdp`.
+    direction as "up", "right", "down" or "left"; by default they are the actions of `mdp`. A grid of over 100 cells a
+    side has arrows in evenly spaced cells only.
     """
     values = np.asarray(values, float)
     if shape is None and values.ndim == 2:
@@ -107,11 +121,15 @@ def grid(
         ax.text(column, row + height_in_cell, f"{value:.3g}", ha="center", va="center", color=ink, fontsize=7)
     if arrows is not None:
         state, reach = arrows
+        stride = -(-max(height, width) // MOST_ARROWS_A_SIDE)
+        shown = ((cells[state] - corner) % stride == 0).all(axis=1)
+        state, reach = state[shown], stride * reach[shown]
         # A lone arrow is centred in its cell, and several start from the centre.
         lone = (np.bincount(state)[state] == 1)[:, None]
         tails, reach = cells[state] - [0.1 * numbered, 0] - 0.25 * reach * lone, reach * np.where(lone, 0.5, 0.32)
-        style = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy", "width": 0.05, "headwidth": 4}
+        style = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy", "width": 0.05 * stride, "headwidth": 4}
         ax.quiver(tails[:, 1], tails[:, 0], reach[:, 1], reach[:, 0], color=inks[state], **style)
+        ax.axis(image.get_extent())
     return ax
 
 

@@ -46,16 +46,18 @@ class Asker(Senses):
         return probs if stochastic else actions
 
     def _as_masks(self, mask: Any, n_rows: int) -> FlagTable:
+        """One row for each observation, or one for them all."""
         if mask is None:
             return _NO_MASKS
-        masks = np.asarray(mask)
-        if masks.shape not in ((self.n_actions,), (n_rows, self.n_actions)):
+        given = np.asarray(mask)
+        if given.shape not in ((self.n_actions,), (n_rows, self.n_actions)):
             raise ValueError(
-                f"mask must have shape ({self.n_actions},) or (batch, {self.n_actions}), not {masks.shape}"
+                f"mask must have shape ({self.n_actions},) or (batch, {self.n_actions}), not {given.shape}"
             )
-        if not np.isin(masks, (0, 1)).all() or not masks.any(axis=-1).all():
-            raise ValueError("mask must hold only 0 and 1, and allow at least one action for each observation")
-        return np.broadcast_to(masks, (n_rows, self.n_actions)).astype(bool, order="C")
+        masks = given.astype(bool, order="C")
+        if given.dtype != bool and np.count_nonzero(masks != given):
+            raise ValueError("mask must hold only 0 and 1")
+        return masks.reshape(-1, self.n_actions)
 
 
 _NO_MASKS = np.empty((0, 0), bool)
@@ -71,8 +73,12 @@ def _act(asker: Asker, policy: Policy, rows: Matrix, masks: FlagTable, actions: 
             asker.obs[i] = rows[row, i]
         asker.state = standardise(asker.encoding, asker.obs)
         if len(masks):
+            n_allowed = 0
             for action in range(asker.n_actions):
-                asker.allowed[action] = masks[row, action]
+                asker.allowed[action] = masks[row % len(masks), action]
+                n_allowed += asker.allowed[action]
+            if not n_allowed:
+                raise ValueError("mask must allow at least one action for each observation")
         elif asker.masked:
             recall_mask(asker)
         actions[row] = call(policy.choose, policy, asker, asker.rng)

@@ -145,6 +145,4 @@ def _figures(trial: Trial) -> dict[str, Any]:
 def _bin_means(ends: np.ndarray, returns: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """The mean return of the episodes that end after one edge and by the next, or else the latest return."""
     stops = np.searchsorted(ends, edges, side="right")
-    starts = np.minimum(np.append(0, stops[:-1]), stops - 1)
-    sums = np.append(0, returns.cumsum())
-    return (sums[stops] - sums[starts]) / (stops - starts)
+    return plot.window_means(returns, np.minimum(np.append(0, stops[:-1]), stops - 1), stops)

@@ -1,6 +1,5 @@
 """Statistics over seeds, with percentile bootstrap intervals."""
 
-import functools
 import warnings
 from typing import Any
 
@@ -16,7 +15,7 @@ def estimate(samples: np.ndarray, statistic: str, confidence: float) -> tuple[np
     """The "mean" or the interquartile mean ("iqm") along axis 0, and its interval, which is NaN for one sample."""
     from scipy import stats  # takes most of a second
 
-    functions: dict[str, Any] = {"mean": np.mean, "iqm": functools.partial(stats.trim_mean, proportiontocut=0.25)}
+    functions: dict[str, Any] = {"mean": np.mean, "iqm": _interquartile_mean}
     function = functions[_checks.choice("statistic", statistic, functions)]
     confidence = _checks.number("confidence", confidence, 1e-3, 1 - 1e-3)
     value = np.where(np.isnan(samples).any(axis=0), np.nan, function(samples, axis=0))
@@ -34,3 +33,11 @@ def estimate(samples: np.ndarray, statistic: str, confidence: float) -> tuple[np
             rng=0,  # equal results give equal intervals
         ).confidence_interval
     return value, low + 0 * value, high + 0 * value
+
+
+def _interquartile_mean(samples: np.ndarray, axis: int) -> np.ndarray:
+    """`scipy.stats.trim_mean` of a quarter at each end. NumPy's vectorised sort is quicker than its two partitions."""
+    ordered = np.array(np.moveaxis(samples, axis, -1), order="C")
+    ordered.sort()
+    cut = ordered.shape[-1] // 4
+    return ordered[..., cut : ordered.shape[-1] - cut].mean(axis=-1)

@@ -21,6 +21,25 @@ def test_a_learning_curve_is_a_trailing_mean_and_its_label_stays_text(ax):
     assert [text.get_text() for text in ax.get_legend().texts] == [r" _pays \$\x\$"]
 
 
+def test_a_huge_early_return_does_not_blur_the_later_ones(ax):
+    rl.plot.learning_curve(range(4), [-1e20, 1, 2, 4], window=2, ax=ax)
+    assert ax.lines[0].get_ydata()[2:].tolist() == [1.5, 3]
+
+
+def test_a_long_curve_has_few_points_and_keeps_its_extremes(ax):
+    returns = np.zeros(100_000)
+    returns[[12_345, 54_321]] = 7, -3
+    rl.plot.learning_curve([], [], ax=ax)
+    rl.plot.learning_curve(np.arange(100_000), returns, ax=ax)
+    (band,) = ax.collections[0].get_paths()
+    assert len(ax.lines[-1].get_xdata()) == 1000 and set(band.vertices[:, 1]) == {-3, 0, 7}
+
+
+def test_a_large_grid_has_arrows_in_some_cells(ax):
+    rl.plot.grid(np.zeros((300, 150)), np.zeros(45_000, int), moves=["right"], ax=ax)
+    assert len(ax.collections[0].U) == 100 * 50
+
+
 def test_episodes_and_sweeps_draw_themselves(ax):
     results = rl.sweep(rl.Sarsa, "CliffWalking-v1", grid={"epsilon": [0.1, 0.2]}, seeds=3, episodes=10)
     assert results.plot(ax, label="Sarsa") is ax
