@@ -71,11 +71,15 @@ def test_load_million_step_buffer(race, full_agent, tmp_path):
     race(lambda: rl.load(path), {"np.load": lambda: read_arrays(path)}, target=1 / 1.5, rounds=11)
 
 
+UNTIL_UPDATED = """agent = {}
+first = agent.network.params.copy()
+agent.learn(10**6, callback=lambda _: (agent.network.params != first).any(), callback_every=10)
+assert agent.steps < 10**6"""
 FIRST_UPDATES = {
-    "dqn": "rl.DQN('CartPole-v1', learning_starts=64).learn(65)",
-    "reinforce": "rl.REINFORCE('CartPole-v1').learn(episodes=2)",
-    "actor_critic": "rl.ActorCritic('CartPole-v1').learn(2)",
-    "ppo": "rl.PPO('CartPole-v1').learn(4096)",
+    "dqn": UNTIL_UPDATED.format("rl.DQN('CartPole-v1', learning_starts=64)"),
+    "reinforce": UNTIL_UPDATED.format("rl.REINFORCE('CartPole-v1')"),
+    "actor_critic": UNTIL_UPDATED.format("rl.ActorCritic('CartPole-v1')"),
+    "ppo": UNTIL_UPDATED.format("rl.PPO('CartPole-v1')"),
     "q_learning": "rl.QLearning('FrozenLake-v1').learn(2)",
     "sarsa": "rl.Sarsa('FrozenLake-v1').learn(2)",
     "dyna_q": "rl.DynaQ('FrozenLake-v1').learn(2)",

@@ -1,10 +1,29 @@
 """A progress bar that appears only once a job has proved to be long."""
 
+import contextlib
+from collections.abc import Iterator
 from time import monotonic
 from typing import Any, Self
 
 QUIET_SECONDS = 2.0
 SECONDS_PER_DRAWING = 0.1
+
+_seconds_uncounted = 0.0
+
+
+@contextlib.contextmanager
+def uncounted() -> Iterator[None]:
+    """Time spent in this block, such as compiling, does not make a job long."""
+    global _seconds_uncounted
+    began = _clock()
+    try:
+        yield
+    finally:
+        _seconds_uncounted = monotonic() - began
+
+
+def _clock() -> float:
+    return monotonic() - _seconds_uncounted
 
 
 class Progress:
@@ -14,12 +33,12 @@ class Progress:
         self, label: str, unit: str, show: bool = True, total: int | None = None, *, at_once: bool = False, **style: Any
     ) -> None:
         self._options = {"desc": label, "unit": f" {unit}", "total": total, "leave": False} | style
-        self._due = monotonic() + (0.0 if at_once else QUIET_SECONDS) if show else float("inf")
+        self._due = _clock() + (0.0 if at_once else QUIET_SECONDS) if show else float("inf")
         self._bar: Any = None
 
     @property
     def is_due(self) -> bool:
-        return monotonic() >= self._due
+        return _clock() >= self._due
 
     def update(self, done: int, **figures: float | str) -> None:
         if self._bar is not None:
@@ -31,7 +50,7 @@ class Progress:
 
             self._bar = tqdm(initial=done, **self._options)
         self._bar.set_postfix(figures)
-        self._due = monotonic() + SECONDS_PER_DRAWING
+        self._due = _clock() + SECONDS_PER_DRAWING
 
     def __enter__(self) -> Self:
         return self

@@ -1,7 +1,8 @@
 """How fastrl uses Numba: compiled functions with annotated signatures, and the structs that they work on."""
 
 from .annotations import Flags, FlagTable, Handle, Index, Ints, Matrix, Matrix32, PythonCall, Vector, Vector32
-from .functions import call, call_python, compiled, inlined
+from .functions import call, call_python, compiled
+from .inlining import inlined
 from .intrinsics import as_index, clock, matrix_at, prefetch, select, vector_at
 from .random import Random, below, draw_seeds, uniform
 from .structs import Struct, aligned_copy, aligned_zeros

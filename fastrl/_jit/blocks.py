@@ -10,7 +10,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from .exponential import unguarded_exp
-from .functions import inlined
+from .inlining import inlined
 from .intrinsics import INT32
 from .simd import RegisterType, emit_intrinsic, emit_reduce, emit_splat
 from .structs import WORD

@@ -8,8 +8,8 @@ import contextlib
 import functools
 import gc
 import itertools
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, cast
+from collections.abc import Iterator
+from typing import Any
 
 import llvmlite.binding
 import numba
@@ -19,24 +19,18 @@ from numba import types
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing.templates import ConcreteTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, register_jitable
+from numba.extending import intrinsic, lower_builtin
 
 from .._core import runtime
+from .._progress import uncounted
 from .annotations import signature_of
 from .cache import enable_cache, is_cacheable
 from .structs import WORD, passed_types
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 for _name, _address in runtime.SYMBOLS.items():
     llvmlite.binding.add_symbol(_name, _address)
 
 _serial_numbers = itertools.count()
-
-
-def inlined(function: Function) -> Function:
-    """A small helper that is compiled into each of its callers. From Python it runs as plain Python."""
-    return cast(Function, register_jitable(forceinline=True, error_model="numpy")(function))
 
 
 def compiled(function: Any = None, **options: Any) -> Any:
@@ -90,7 +84,7 @@ class MachineCode:
 
     def link(self) -> Any:
         """Load or compile the function, and fill the slot."""
-        with global_compiler_lock, _collector_paused():
+        with global_compiler_lock, _collector_paused(), uncounted():
             if self.dispatcher is None:
                 options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **self.options}
                 dispatcher = numba.njit(**options)(self.function)

@@ -15,6 +15,8 @@ from numba.np.numpy_support import is_nonelike
 from numba.np.random.generator_core import NumPyRandomGeneratorTypeModel
 from numba.np.random.random_methods import buffered_bounded_lemire_uint32
 
+from .inlining import INLINED
+
 
 class _Checked(types.NumPyRandomGeneratorType):
     """A subclass, so that other compiled code in the process keeps Numba's own methods."""
@@ -46,7 +48,7 @@ def checked(rng: np.random.Generator) -> np.random.Generator:
     return rng
 
 
-overload(checked, jit_options={"forceinline": True}, strict=False)(lambda rng: lambda rng: _as_checked(rng))
+overload(checked, jit_options=INLINED, strict=False)(lambda rng: lambda rng: _as_checked(rng))
 
 # Each distribution's parameters, and what they must satisfy. A NaN fails every comparison.
 _RULES = {

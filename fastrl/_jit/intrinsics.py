@@ -7,6 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
+from .inlining import INLINED
 from .structs import emit_array
 
 INT32 = ir.IntType(32)
@@ -82,7 +83,7 @@ def _view(typing_context: Any, flat: Any, start: Any, shape: Any) -> Any:
     return view(flat, types.intp, types.UniTuple(types.intp, len(shape))), emit
 
 
-_OPTIONS = {"jit_options": {"forceinline": True}, "strict": False}
+_OPTIONS = {"jit_options": INLINED, "strict": False}
 overload(vector_at, **_OPTIONS)(lambda flat, start, length: lambda flat, start, length: _view(flat, start, (length,)))
 overload(matrix_at, **_OPTIONS)(
     lambda flat, start, rows, columns: lambda flat, start, rows, columns: _view(flat, start, (rows, columns))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .functions import inlined
+from .inlining import inlined
 from .intrinsics import as_index
 from .structs import Struct
 

@@ -19,6 +19,7 @@ from numba.extending import is_jitted, overload
 from .cache import is_cacheable
 from .functions import MachineCode
 from .guards import GuardedCompiler, place
+from .inlining import INLINED
 from .intrinsics import _view
 
 _NOT_THE_USERS = r"\bnumba[/\\]|\b_jit[/\\]|^<string>|^unknown"
@@ -226,6 +227,6 @@ def shaped(flat: Any, start: int, shape: tuple[int, ...]) -> Any:
     return np.ndarray(shape, flat.dtype, flat, start * flat.itemsize)
 
 
-overload(shaped, jit_options={"forceinline": True}, strict=False)(
+overload(shaped, jit_options=INLINED, strict=False)(
     lambda flat, start, shape: lambda flat, start, shape: _view(flat, start, shape)
 )

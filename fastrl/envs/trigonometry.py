@@ -5,6 +5,8 @@ import math
 import numpy as np
 from numba.extending import register_jitable
 
+from .._jit.inlining import INLINED
+
 # Taylor's series. Within an eighth of a turn of 0, the first terms left out are below 1e-16.
 SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(8))
 COSINE = tuple((-1) ** (n + 1) / math.factorial(2 * n + 2) for n in range(8))
@@ -12,7 +14,7 @@ COSINE = tuple((-1) ** (n + 1) / math.factorial(2 * n + 2) for n in range(8))
 QUARTER, QUARTER_REST = 1.5707963267341256, 6.077100506506192e-11
 LARGEST_ANGLE = 1e6
 
-_fused = register_jitable(forceinline=True, fastmath={"contract"})
+_fused = register_jitable(**INLINED, fastmath={"contract"})
 
 
 @_fused

@@ -10,6 +10,7 @@ import numpy as np
 from numba.extending import overload
 
 from .._jit import Matrix32, Vector32, compiled, matrix_at, vector_at
+from .._jit.inlining import INLINED
 from .lanes import load, splat, store, where_positive
 from .products import address, list_live_columns, looks_sparse, narrow_product, product, transpose
 from .tiles import FROM_BIAS, FROM_ZERO, LINEAR, NARROW, RELU, RELU_SLOPE, TANH, TANH_SLOPE
@@ -23,8 +24,7 @@ def vectorises(definition: Callable[..., None]) -> Callable[[Any], Any]:
     """Use the decorated function in place of `definition` in compiled code."""
 
     def register(body: Any) -> Any:
-        options = {"forceinline": True, "error_model": "numpy"}
-        overload(definition, jit_options=options, strict=False)(lambda *arguments: body)
+        overload(definition, jit_options=INLINED, strict=False)(lambda *arguments: body)
         return body
 
     return register

@@ -92,6 +92,28 @@ def test_a_function_in_a_field_is_compiled_only_when_it_is_called():
     assert tally.total == 6
 
 
+def test_a_helper_can_print_and_compiling_it_brings_up_no_bar(python):
+    code = """
+        import numpy as np
+        from fastrl import _progress
+        from fastrl._jit import Vector, compiled, inlined
+
+        @inlined
+        def show(values):
+            print(values)
+
+        @compiled
+        def run(values: Vector) -> None:
+            show(values)
+
+        _progress.monotonic = lambda: 0 if run.machine_code.dispatcher is None else 60
+        bar = _progress.Progress("job", "steps")
+        run(np.ones(2))
+        print(bar.is_due)
+    """
+    assert python(code).splitlines() == ["[1. 1.]", "False"]
+
+
 def test_pairs_of_random_numbers_are_uniform():
     counts = np.zeros(64)
     count_draws(Random(state=0), counts)
