@@ -26,7 +26,7 @@ cdef int64_t n_states(const void* model) noexcept nogil:
 cdef inline Sweep plain_sweep(
     const Arrays* m, const double* values, double gamma, double* new_values, int64_t* policy
 ) noexcept nogil:
-    return Sweep(m[0], values, gamma, new_values, policy, NULL, 0, NO_SLOTS, 1, NOT_SHARED)
+    return Sweep(m[0], values, gamma, new_values, policy, NULL, NULL, 0, NO_SLOTS, 1, NOT_SHARED)
 
 
 cdef void bellman_sweep(
@@ -73,9 +73,9 @@ def q_values(Model model, values, double gamma):
 
 
 def advantage_range(Model model, values, double gamma):
-    """A lower and an upper bound on each pair's Q-value less its state's value, from extended precision.
+    """A lower and an upper bound on each pair's Q-value less its state's value, if whole rows sum to exactly 1.
 
-    They cover each row both as it is stored and as it would be if it summed to exactly 1.
+    It sums differences of values, so the rounding follows their spread, and not their size.
     """
     lows, highs = np.empty(model.n_pairs), np.empty(model.n_pairs)
     cdef double* low = doubles(lows)
@@ -83,24 +83,28 @@ def advantage_range(Model model, values, double gamma):
     cdef const Arrays* m = &model.c
     cdef const double* v = doubles(values)
     cdef int64_t s, pair, k
-    cdef long double mean, total
-    cdef double stored, scaled, size, spread, error, next_value
+    cdef long double change, total, decay
+    cdef double advantage, size, spread, error, next_value
     with nogil:
         for s in range(m.n_states):
+            decay = (1 - <long double>gamma) * v[s]
             for pair in range(m.pair_start[s], m.pair_start[s + 1]):
-                mean = total = size = spread = 0
+                change = total = spread = 0
                 for k in range(m.row_start[pair], m.row_start[pair + 1]):
                     next_value = v[successor(m, pair, k)]
-                    mean += <long double>m.prob[k] * next_value
+                    change += m.prob[k] * (<long double>next_value - v[s])
                     total += m.prob[k]
-                    size += m.prob[k] * fabs(next_value)
                     spread += m.prob[k] * fabs(next_value - v[s])
-                stored = m.reward[pair] + gamma * mean - v[s]
-                scaled = stored if m.ends[pair] else m.reward[pair] + gamma * mean / total - v[s]
-                error = (m.row_start[pair + 1] - m.row_start[pair] + 4) * LDBL_EPSILON * (size + fabs(v[s]))
-                error += DBL_EPSILON * fabs(m.reward[pair]) + DBL_EPSILON * fabs(stored)
-                error += model.rounding * size if m.ends[pair] else DBL_EPSILON * spread  # from scaling the row
-                low[pair], high[pair] = min(stored, scaled) - error, max(stored, scaled) + error
+                if m.ends[pair]:  # the chance of ending is known only as what the row lacks
+                    change, size = change - (1 - total) * v[s], spread + fabs(v[s])
+                    error = model.rounding * size
+                else:
+                    change, size = change / total, spread
+                    error = DBL_EPSILON * size  # from scaling the row
+                advantage = m.reward[pair] + gamma * change - decay
+                error += (m.row_start[pair + 1] - m.row_start[pair] + 6) * LDBL_EPSILON * (size + fabs(<double>decay))
+                error += DBL_EPSILON * fabs(m.reward[pair]) + DBL_EPSILON * fabs(advantage)
+                low[pair], high[pair] = advantage - error, advantage + error
     return lows, highs
 
 
@@ -118,6 +122,7 @@ cdef class Sweeper:
 
     After a sweep, `previous` holds the values that it started from. Over the live states, the change ranges from `low`
     to `high`, `size` is the largest magnitude of an old or new value, and `switched` counts the changes of pair.
+    `rewards`, one for each state, replace the model's in a Sweeper that only follows its policy.
 
     Long rows, and rows among many, are worth skipping. A pair's Q-value cannot have grown by more than gamma times the
     largest growth of a value since it was last computed. `rise` sums that growth, so ceilings[pair] + rise bounds it.
@@ -127,12 +132,12 @@ cdef class Sweeper:
     cdef readonly double gamma, low, high, size
     cdef readonly int64_t switched
     cdef readonly object values, previous, pairs
-    cdef object ceilings, values_at_ceilings, slot_arrays, slot_order
+    cdef object rewards, ceilings, values_at_ceilings, slot_arrays, slot_order
     cdef Slots slots
     cdef double rise
 
-    def __init__(self, Model model, double gamma, values=None, pairs=None):
-        self.model, self.gamma = model, gamma
+    def __init__(self, Model model, double gamma, values=None, pairs=None, rewards=None):
+        self.model, self.gamma, self.rewards = model, gamma, rewards
         self.values, self.previous = np.zeros(model.n_states), np.zeros(model.n_states)
         self.pairs = np.empty(model.n_states, np.int64)
         cdef int64_t* first = integers(self.pairs)
@@ -149,6 +154,8 @@ cdef class Sweeper:
             &self.model.c, doubles(self.values), self.gamma, doubles(new_values), integers(self.pairs)
         )
         sweep.slots = self.slots
+        if self.rewards is not None:
+            sweep.rewards = doubles(self.rewards)
         if self.ceilings is not None:
             sweep.ceilings, sweep.rise = doubles(self.ceilings), self.rise
         return sweep

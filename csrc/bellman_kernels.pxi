@@ -1,9 +1,5 @@
 # The inner loops of bellman.pyx, which includes this file.
 
-cdef enum:
-    CACHED_STATES = 2_000_000  # with more, a value is likely to come from main memory
-
-
 cdef inline double gather(const double* p, const int32_t* to, int64_t n, const double* values) noexcept nogil:
     """The sum of p[k] * values[to[k]], in groups that do not wait for each other."""
     cdef double total = -0.0  # which the compiler need not add
@@ -53,8 +49,8 @@ cdef inline double best_pair(
     """The greatest Q-value of a live state, and the first pair that has it."""
     cdef int64_t pair, choice = m.pair_start[s]
     cdef double q, best = -INFINITY
-    if in_order and m.n_states > CACHED_STATES and not m.runs:
-        prefetch_values(m, m.row_start[choice] + 64, m.row_start[m.pair_start[s + 1]] + 64, values)
+    if in_order and m.scattered:
+        prefetch_values(m, m.row_start[choice] + 96, m.row_start[m.pair_start[s + 1]] + 96, values)
     for pair in range(m.pair_start[s], m.pair_start[s + 1]):
         if in_order:  # among the scattered reads of values, the processor falls behind on these streams
             prefetch(m.prob + m.row_start[pair] + 384)
@@ -96,7 +92,8 @@ cdef struct Sweep:
     double gamma
     double* new_values
     int64_t* policy
-    double* ceilings  # see Sweeper
+    const double* rewards  # this and the next two: see Sweeper
+    double* ceilings
     double rise
     Slots slots
     int64_t rounds  # sweeps to go; after each, values and new_values change places
@@ -237,28 +234,33 @@ cdef void improve_from_zero(const Sweep* sweep, int64_t begin, int64_t end, Chan
         record(change, 0, best)
 
 
+cdef inline double reward_of(const Sweep* w, int64_t s, int64_t pair) noexcept nogil:
+    return w.rewards[s] if w.rewards else w.model.reward[pair]
+
+
 cdef void follow_states(const Sweep* sweep, int64_t begin, int64_t end, Change* result) noexcept nogil:
     """A backup under the policy as it is. Its rows lie far apart, so they are fetched ahead of time."""
     cdef Sweep w = sweep[0]
     cdef Change change = result[0]
     cdef int64_t s, pair
     for s in range(begin, end):
-        if s + 32 < end and w.policy[s + 16] >= 0:
-            prefetch(w.model.row_start + w.policy[s + 32])
-            prefetch_row(&w.model, w.policy[s + 16])
-            pair = w.policy[s + 8]
-            if pair >= 0 and w.model.n_states > CACHED_STATES and not w.model.runs:
+        if s + 64 < end:  # each address is found from the one fetched before it
+            prefetch(w.model.row_start + w.policy[s + 64])
+            if w.policy[s + 40] >= 0:
+                prefetch_row(&w.model, w.policy[s + 40])
+            pair = w.policy[s + 16]
+            if w.model.scattered and pair >= 0:
                 prefetch_values(&w.model, w.model.row_start[pair], w.model.row_start[pair + 1], w.values)
         pair = w.policy[s]
         if pair >= 0:
-            w.new_values[s] = q_value(&w, pair, False)
+            w.new_values[s] = reward_of(&w, s, pair) + w.gamma * expected(&w.model, pair, w.values)
             record(&change, w.values[s], w.new_values[s])
     result[0] = change
 
 
-cdef inline void fill_slot(const Arrays* m, Slots slots, int64_t i, int64_t s, int64_t pair) noexcept nogil:
+cdef inline void fill_slot(const Arrays* m, Slots slots, int64_t i, int64_t s, int64_t pair, double reward) noexcept nogil:
     cdef int64_t j, k = m.row_start[pair], length = m.row_start[pair + 1] - k
-    slots.pair[i], slots.reward[i] = pair, m.reward[pair]
+    slots.pair[i], slots.reward[i] = pair, reward
     for j in range(slots.width):
         slots.prob[i * slots.width + j] = m.prob[k + j] if j < length else 0
         slots.column[i * slots.width + j] = m.column[k + j] if j < length else s
@@ -276,15 +278,18 @@ cdef void fill_slots(const Sweep* sweep, int64_t begin, int64_t end, Change* unu
             if policy[s + 16] != slots.pair[s + 16]:
                 prefetch_row(&m, policy[s + 16])
         if policy[s] != slots.pair[s]:
-            fill_slot(&m, slots, s, s, policy[s])
+            fill_slot(&m, slots, s, s, policy[s], reward_of(sweep, s, policy[s]))
 
 
 cdef inline void follow_width(
     const Sweep* sweep, int64_t begin, int64_t end, const int32_t* order, int64_t width
 ) noexcept nogil:
     cdef Sweep w = sweep[0]
-    cdef int64_t i
+    cdef int64_t i, k
     for i in range(begin, end):
+        if w.model.scattered and i + 32 < end:
+            for k in range((i + 32) * width, (i + 33) * width):
+                prefetch(w.values + w.slots.column[k])
         if width > 2:
             prefetch(w.slots.prob + i * width + 384)
             prefetch(w.slots.column + i * width + 384)
@@ -355,7 +360,7 @@ cdef Change improve_in_place(const Sweep* sweep, const int32_t* order) noexcept 
         change.switched += pair != pairs[s]
         values[s], pairs[s] = new, pair
         if slots.width and slots.pair[i] != pair:
-            fill_slot(&m, slots, i, s, pair)
+            fill_slot(&m, slots, i, s, pair, m.reward[pair])
             if scale != 1:
                 slots.reward[i] *= scale
                 for j in range(i * slots.width, (i + 1) * slots.width):

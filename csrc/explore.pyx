@@ -11,6 +11,7 @@ from libc.stdint cimport int64_t, uint8_t
 cnp.import_array()
 
 cdef int64_t ENDLESS = 10_000_000  # actions of one state, or outcomes of one pair
+cdef int64_t LONG_LABEL = 10_000  # characters
 
 
 cdef class Column:
@@ -74,7 +75,7 @@ cdef class Explorer:
 
     def run(self, progress):
         """Returns the terminal states; each pair's state and action; and the pairs' outcomes, in CSR form."""
-        cdef int64_t visited = 0, s, a, count
+        cdef int64_t visited = 0, s, a
         terminal = []
         while visited < self.queue.size:
             s = (<int64_t*>self.queue.data)[visited]
@@ -86,33 +87,47 @@ cdef class Explorer:
                 for a in range(len(self.actions)):
                     self.add_pair(s, state, a, self.actions[a])
             else:
-                count = 0
-                for action in self.actions_of(state):
-                    a = self.action_index.setdefault(action, len(self.actions))
-                    if a == len(self.actions):
-                        self.actions.append(action)
+                for a, action in self.allowed(state):
                     self.add_pair(s, state, a, action)
-                    count += 1
-                    if count > ENDLESS:
-                        raise ValueError(f"state {state!r} has more than {ENDLESS:,} actions")
             if visited < 256 or visited % 32 == 0:
                 progress.update(visited)
         columns = self.pair_state, self.pair_action, self.indptr, self.next_state, self.prob, self.reward, self.terminated
         return terminal, *[(<Column>column).finish() for column in columns]
 
+    cdef list allowed(self, state):
+        """The index and the label of each of a state's actions."""
+        cdef list found = []
+        try:
+            for action in self.actions_of(state):
+                a = self.action_index.setdefault(action, len(self.actions))
+                if a == len(self.actions):
+                    self.actions.append(action)
+                found.append((a, action))
+                if len(found) > ENDLESS:
+                    raise ValueError(f"state {state!r} has more than {ENDLESS:,} actions")
+        except Exception as error:
+            error.add_note(f"while listing the actions of state {state!r}")
+            raise
+        return found
+
     cdef int add_pair(self, int64_t s, state, int64_t a, action) except -1:
+        PyErr_CheckSignals()
+        try:
+            self.add_outcomes(s, state, action)
+        except Exception as error:
+            error.add_note(f"while listing the outcomes of {describe(state, action)}")
+            raise
+        self.pair_state.add_integer(s)
+        self.pair_action.add_integer(a)
+        return self.indptr.add_integer(self.prob.size)
+
+    cdef inline int add_outcomes(self, int64_t s, state, action) except -1:
         cdef int64_t count = 0
         cdef tuple outcome
         cdef double prob, reward
         cdef bint ends
         cdef PyObject* known
-        PyErr_CheckSignals()
-        try:
-            outcomes = iter(self.outcomes(state, action))
-        except Exception as error:
-            error.add_note(f"while listing the outcomes of {describe(state, action)}")
-            raise
-        for item in outcomes:
+        for item in self.outcomes(state, action):
             try:
                 outcome = <tuple>item if type(item) is tuple else tuple(item)
                 if not 3 <= len(outcome) <= 4:
@@ -136,9 +151,7 @@ cdef class Explorer:
                 self.add_successor(self.add_state(outcome[1], state, action), ends)
             self.prob.add_real(prob)
             self.reward.add_real(reward)
-        self.pair_state.add_integer(s)
-        self.pair_action.add_integer(a)
-        return self.indptr.add_integer(self.prob.size)
+        return 0
 
     cdef inline int add_successor(self, int64_t t, bint ends) except -1:
         if not ends and not self.queued.data[t]:
@@ -155,11 +168,24 @@ cdef class Explorer:
                 f"more than max_states={self.max_states:,} states can be reached, the latest by "
                 f"{describe(state, action)}; bound the state, or raise max_states"
             )
+        if len(self.states) % 256 == 0 and label_size(new) > 10 * label_size(self.states[0]) + LONG_LABEL:
+            raise ValueError(
+                f"the labels of the states keep growing, as they do where a state records its whole past, and "
+                f"{len(self.states):,} states were found so far; bound the state, or give states"
+            )
         self.state_index[new] = len(self.states)
         self.states.append(new)
         self.queued.add_flag(False)
         return len(self.states) - 1
 
 
+cdef label_size(label):
+    """Labels that grow with each step would fill the memory long before max_states is reached."""
+    try:
+        return len(ascii(label))
+    except (RecursionError, ValueError):  # nested too deeply, or an integer of thousands of digits
+        return float("inf")
+
+
 cdef describe(state, action):
-    return f"state {state!r}, action {action!r}"
+    return f"state {repr(state) if label_size(state) < LONG_LABEL else '...'}, action {action!r}"

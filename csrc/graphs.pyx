@@ -8,6 +8,11 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 from fastrl._core.model cimport Arrays, Model, successor
 
 
+cdef enum:
+    UNSEEN = -1
+    FINISHED = 0x7FFFFFFF
+
+
 cdef predecessors(const Arrays* m, const uint8_t[::1] usable):
     """The states with an edge to state t, each once, are state[first[t]:first[t + 1]]."""
     cdef int64_t[::1] first = np.zeros(m.n_states + 2, np.int64)
@@ -97,31 +102,53 @@ cdef inline bint never_leaves(const Arrays* m, int64_t s) noexcept:
     return True
 
 
-def successors_first(Model model, const int64_t[::1] pairs):
-    """All states in depth-first postorder under a policy: but for cycles, each comes after those it leads to."""
+def search_forward(Model model, const int64_t[::1] pairs, sources=None):
+    """Depth first under a policy, from the states flagged in `sources` or from all, by Tarjan's method.
+
+    Returns the states that it reaches, in postorder: but for cycles, each comes after those that it leads to. Then each
+    state's recurrent class, counted from 0, or -1 if the chain leaves it for good or does not reach it.
+    """
     cdef const Arrays* m = &model.c
-    cdef int32_t[::1] order = np.empty(m.n_states, np.int32), stack = np.empty(m.n_states, np.int32)
-    cdef int64_t[::1] tried = np.full(m.n_states, -1)  # how many entries of its row; -1 until the state is seen
-    cdef int64_t root, depth, s, pair, k, t, n = 0
+    cdef const uint8_t[::1] is_source = None if sources is None else sources.view(np.uint8)
+    cdef int32_t[::1] order = np.empty(m.n_states, np.int32), label = np.full(m.n_states, -1, np.int32)
+    cdef int32_t[::1] path = np.empty(m.n_states, np.int32), stack = np.empty(m.n_states, np.int32)
+    cdef int32_t[::1] low = np.full(m.n_states, UNSEEN, np.int32)  # the lowest place on the stack that a state leads to
+    cdef int64_t[::1] entry = np.empty(m.n_states, np.int64)  # the next to try, at each depth of the path
+    cdef uint8_t[::1] leaves = np.zeros(m.n_states, np.uint8)  # whether a state has a way out of its component
+    cdef int64_t root, s, t, pair, k, end, depth = 0, top = 0, reached = 0, classes = 0
+    cdef bint closed, from_all = sources is None
     with nogil:
         for root in range(m.n_states):
-            if tried[root] >= 0:
-                continue
-            stack[0], tried[root], depth = root, 0, 1
-            while depth:
-                s = stack[depth - 1]
+            t = root if low[root] == UNSEEN and (from_all or is_source[root]) else -1
+            while t >= 0 or depth:
+                if t >= 0:  # enter it
+                    path[depth], entry[depth] = t, m.row_start[max(pairs[t], 0)]
+                    stack[top], low[t], leaves[t] = t, top, pairs[t] < 0 or m.ends[pairs[t]]
+                    depth, top = depth + 1, top + 1
+                s, k = path[depth - 1], entry[depth - 1]
                 pair = pairs[s]
-                if pair < 0 or m.row_start[pair] + tried[s] == m.row_start[pair + 1]:
-                    order[n] = s
-                    n, depth = n + 1, depth - 1
+                end = m.row_start[pair + 1] if pair >= 0 else k
+                while k < end:
+                    t = successor(m, pair, k)
+                    if not m.runs or m.prob[k] > 0:
+                        if low[t] == UNSEEN:
+                            break
+                        leaves[s] |= low[t] == FINISHED
+                        low[s] = min(low[s], low[t])
+                    k += 1
+                entry[depth - 1] = k
+                if k < end:
                     continue
-                k = m.row_start[pair] + tried[s]
-                tried[s] += 1
-                t = successor(m, pair, k)
-                if tried[t] < 0 and m.prob[k] > 0:
-                    stack[depth], tried[t] = t, 0
-                    depth += 1
-    return order.base
+                order[reached] = s
+                t, reached, depth = -1, reached + 1, depth - 1
+                if stack[low[s]] == s:  # with the states above it on the stack, it makes a component
+                    end, top, closed = top, low[s], True
+                    for k in range(top, end):
+                        closed &= not leaves[stack[k]]
+                    for k in range(top, end):
+                        low[stack[k]], label[stack[k]] = FINISHED, classes if closed else -1
+                    classes += closed
+    return order.base[:reached], label.base
 
 
 def drop_dead_ends(kept_flags, const int64_t[::1] owner, const int64_t[::1] first, const int64_t[::1] entering):

@@ -18,6 +18,7 @@ choose_simd()
 cdef struct Row:
     int32_t first, last  # its columns, fill-in included
     int64_t origin  # column j is at entries[origin + j]
+    double leak  # the sum of its part of U: the discount and the chance of ending, once earlier states are eliminated
 
 
 cdef inline int64_t column(const Arrays* m, int64_t pair, int64_t entry, const int32_t* position) noexcept nogil:
@@ -64,8 +65,34 @@ def solve_paths(Model model, const int64_t[::1] pairs, double gamma, const doubl
     return x.base[:n]
 
 
+def arrivals(Model model, const int64_t[::1] pairs, double gamma, const double[::1] x):
+    """gamma P' x: where the mass x is, one step later."""
+    cdef const Arrays* m = &model.c
+    result = np.zeros(m.n_states)
+    cdef double* y = <double*>cnp.PyArray_DATA(result)
+    cdef int64_t s, pair, k
+    cdef double mass
+    with nogil:
+        for s in range(m.n_states):
+            prefetch_rows(m, &pairs[0], s)
+            pair, mass = pairs[s], gamma * x[s]
+            if pair < 0 or mass == 0:
+                continue
+            if m.runs:
+                k = m.row_start[pair]
+                subtract(y + m.column[pair], -mass, m.prob + k, m.row_start[pair + 1] - k)
+            else:
+                for k in range(m.row_start[pair], m.row_start[pair + 1]):
+                    y[m.column[k]] += mass * m.prob[k]
+    return result
+
+
 cdef class Band:
-    """The LU factors, for a matrix whose rows stay near the diagonal. Diagonal dominance makes pivoting needless."""
+    """The LU factors, for a matrix whose rows stay near the diagonal. Diagonal dominance makes pivoting needless.
+
+    As Grassmann, Taksar and Heyman do, it finds each pivot as the chance of leaving a state, and not as 1 less that of
+    staying. So nothing cancels, however long the episodes are.
+    """
 
     cdef int64_t n
     cdef Row* rows
@@ -98,7 +125,7 @@ cdef class Band:
                 for k in range(m.row_start[pair], m.row_start[pair + 1]):
                     j = column(m, pair, k, position)
                     first, last = min(first, j), max(last, j)
-            band.rows[i] = Row(first, last, size - first)
+            band.rows[i] = Row(first, last, size - first, 1)
             size += last - first + 1
             band.cost += (i - first + 8.0) * (last - i + 8.0) - 64
             if band.cost > max_cost or size > max_size:
@@ -113,19 +140,25 @@ cdef class Band:
         cdef int64_t i, j, k
         cdef double* row
         cdef const double* above
+        cdef double leak, total
         for i in range(self.n):
-            row = self.entries + self.rows[i].origin
-            row[i] = 1
+            row, leak, total = self.entries + self.rows[i].origin, 1, 0
             prefetch_rows(m, pairs, i)
             if pairs[i] >= 0:
                 for k in range(m.row_start[pairs[i]], m.row_start[pairs[i] + 1]):
                     row[column(m, pairs[i], k, position)] -= gamma * m.prob[k]
+                    total += m.prob[k]
+                leak = 1 - gamma * (min(total, 1) if m.ends[pairs[i]] else 1)
             for j in range(self.rows[i].first, i):
                 above = self.entries + self.rows[j].origin
                 row[j] = row[j] * above[j] if fabs(row[j]) > 1e-150 else 0  # denormal numbers are slow
                 if row[j] != 0:
                     subtract(row + j + 1, row[j], above + j + 1, self.rows[j].last - j)
-            row[i] = 1 / row[i]
+                    leak -= row[j] * self.rows[j].leak
+            self.rows[i].leak = leak = leak if leak > 1e-300 else 0
+            for j in range(i + 1, self.rows[i].last + 1):
+                leak -= row[j]
+            row[i] = 1 / leak
             while self.rows[i].last > i and row[self.rows[i].last] == 0:
                 self.rows[i].last -= 1
 

@@ -1,23 +1,19 @@
-"""How a finite MDP is stored for planning, and the one pass that checks and packs it."""
+"""How a finite MDP is stored for planning."""
 
 import numpy as np
 
 cimport numpy as cnp
-from cpython.exc cimport PyErr_CheckSignals
 from libc.float cimport DBL_EPSILON
-from libc.math cimport fabs, isfinite
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
 from fastrl._core cimport handles
+from simd cimport choose_simd, subtract
 
 cnp.import_array()
+choose_simd()
 
-ctypedef fused index_t:
-    int32_t
-    int64_t
-
-cdef double SUM_TOLERANCE = 1e-5  # wide enough for float32, and for thirds typed to six places
+cdef int64_t CACHED_STATES = 150_000  # the values of so many fit in a core's own cache
 
 
 cdef cnp.ndarray frozen(array, dtype):
@@ -28,7 +24,7 @@ cdef cnp.ndarray frozen(array, dtype):
 
 cdef inline uint64_t row_hash(const Arrays* m, int64_t pair) noexcept:
     """Of a few entries, spread over the row."""
-    cdef int64_t k = m.row_start[pair], end = m.row_start[pair + 1], step = (end - k) // 32 + 1
+    cdef int64_t k = m.row_start[pair], end = m.row_start[pair + 1], step = (end - k) // 8 + 1
     cdef uint64_t total = end - k, bits
     while k < end:
         memcpy(&bits, m.prob + k, 8)
@@ -44,6 +40,21 @@ cdef inline bint same_row(const Arrays* m, int64_t a, int64_t b) noexcept:
     return m.column[a] == m.column[b] if m.runs else not memcmp(m.column + i, m.column + j, 4 * n)
 
 
+cdef bint is_scattered(const Arrays* m) noexcept:
+    """Whether, in a sample of states, the next states often lie far from all those of the state before."""
+    cdef int64_t s, k, j, nearest, far = 0, total = 0
+    if m.runs or m.n_states <= CACHED_STATES:
+        return False
+    cdef const int64_t* first = m.pair_start
+    for s in range(1, m.n_states, 4099):
+        for k in range(m.row_start[first[s]], min(m.row_start[first[s + 1]], m.row_start[first[s]] + 32)):
+            nearest = m.n_states
+            for j in range(m.row_start[first[s - 1]], min(m.row_start[first[s]], m.row_start[first[s - 1]] + 32)):
+                nearest = min(nearest, abs(m.column[k] - m.column[j]))
+            far, total = far + (nearest > 64), total + 1
+    return 8 * far > total
+
+
 cdef class Model:
     """The allowed state-action pairs of an MDP. It trusts its arrays, and makes them read-only.
 
@@ -53,7 +64,7 @@ cdef class Model:
     `runs`, each row covers consecutive states (zeros allowed) and `column` holds only the first state of each row.
     """
 
-    def __init__(self, pair_start, action, reward, ends, row_start, column, prob, bint runs=False, bint share=True):
+    def __init__(self, pair_start, action, reward, ends, row_start, column, prob, bint runs=False):
         self.pair_start, self.row_start = frozen(pair_start, np.int64), frozen(row_start, np.int64)
         self.action, self.column = frozen(action, np.int32), frozen(column, np.int32)
         self.reward, self.prob = frozen(reward, np.float64), frozen(prob, np.float64)
@@ -69,7 +80,9 @@ cdef class Model:
             <int32_t*>cnp.PyArray_DATA(self.column),
             <double*>cnp.PyArray_DATA(self.prob),
             runs,
+            False,
         )
+        self.c.scattered = is_scattered(&self.c)
         cdef int64_t i, longest = 0
         cdef uint8_t leaks = False  # whether an episode can be over
         for i in range(self.n_pairs):
@@ -84,7 +97,7 @@ cdef class Model:
         # Rows are summed in groups, so a term meets at most this many roundings in a backup, and as many in the sum by
         # which its row was scaled. The rest is for gamma, the reward, ties and the slack in `pack`.
         self.rounding = (2 * min(longest, longest // 4 + 11) + 14) * DBL_EPSILON / 2
-        if share and self.n_pairs >= max(8 * self.n_states, 2000):
+        if self.n_pairs >= max(8 * self.n_states, 2000):
             self.share_rows()
 
     cdef share_rows(self):
@@ -127,11 +140,57 @@ cdef class Model:
         handles.forget(self.own_handle)
 
     def with_rewards(self, reward):
-        cdef Model model = Model(
-            self.pair_start, self.action, reward, self.ends, self.row_start, self.column, self.prob, self.runs, False
-        )
+        cdef Model model = Model.__new__(Model)
+        model.pair_start, model.action, model.ends = self.pair_start, self.action, self.ends
+        model.row_start, model.column, model.prob = self.row_start, self.column, self.prob
+        model.n_states, model.n_pairs, model.n_entries = self.n_states, self.n_pairs, self.n_entries
+        model.runs, model.leaks, model.longest_row = self.runs, self.leaks, self.longest_row
+        model.sweep_cost, model.policy_cost, model.rounding = self.sweep_cost, self.policy_cost, self.rounding
         model.distinct, model.row_of = self.distinct, self.row_of
+        model.c, model.reward = self.c, frozen(reward, np.float64)
+        model.c.reward = <double*>cnp.PyArray_DATA(model.reward)
         return model
+
+    def mixed(self, const double[::1] weights):
+        """A model with one pair in each state: the mix of the state's pairs with these weights."""
+        cdef const Arrays* m = &self.c
+        cdef int64_t n = m.n_states, size = 0, s, pair, k, t, length
+        cdef bint dense = m.runs and self.n_entries == self.n_pairs * n
+        for s in range(n):
+            length = 0
+            for pair in range(m.pair_start[s], m.pair_start[s + 1]):
+                length += (m.row_start[pair + 1] - m.row_start[pair]) * (weights[pair] != 0)
+            size += n if dense else min(length, n)
+        cdef double[::1] reward = np.zeros(n), prob = np.zeros(size + 1)
+        cdef uint8_t[::1] ends = np.zeros(n, np.uint8)
+        cdef int32_t[::1] column = np.zeros(n if dense else size + 1, np.int32)
+        cdef int64_t[::1] row_start = np.zeros(n + 1, np.int64), place = np.full(n, -1)  # of a state's latest entry
+        cdef double weight
+        size = 0
+        with nogil:
+            for s in range(n):
+                ends[s] = m.pair_start[s] == m.pair_start[s + 1]
+                for pair in range(m.pair_start[s], m.pair_start[s + 1]):
+                    weight, k = weights[pair], m.row_start[pair]
+                    if weight == 0:
+                        continue
+                    reward[s] += weight * m.reward[pair]
+                    ends[s] |= m.ends[pair]
+                    if dense:
+                        subtract(&prob[size], -weight, m.prob + k, n)
+                        continue
+                    for k in range(k, m.row_start[pair + 1]):
+                        t = successor(m, pair, k)
+                        if weight * m.prob[k] == 0:
+                            continue
+                        if place[t] < row_start[s]:
+                            place[t], column[size] = size, t
+                            size += 1
+                        prob[place[t]] += weight * m.prob[k]
+                size += n * dense
+                row_start[s + 1] = size
+        rows = row_start.base, column.base[: n if dense else size], prob.base[:size]
+        return Model(np.arange(n + 1), np.zeros(n, np.int32), reward.base, ends.base.view(np.bool_), *rows, dense)
 
     def rows(self, const int64_t[::1] pairs):
         """A fresh (prob, column, row_start) of these pairs, as SciPy's CSR takes them. Pair -1 has an empty row."""
@@ -169,129 +228,10 @@ cdef class Model:
         cdef int64_t s, low, high, middle
         for s in range(self.n_states):
             low, high = self.c.pair_start[s], self.c.pair_start[s + 1]
+            if 0 <= actions[s] < high - low and self.c.action[low + actions[s]] == actions[s]:  # none is missing
+                low, high = low + actions[s], low + actions[s] + 1
             while high - low > 1:
                 middle = (low + high) // 2
                 low, high = (middle, high) if self.c.action[middle] <= actions[s] else (low, middle)
             pairs[s] = -1 if low == high else low if self.c.action[low] == actions[s] else -2
         return pairs.base
-
-
-class BadRow(Exception):
-    """Its arguments are the pair, and what is wrong with it."""
-
-
-cdef inline double row_sum(const double* x, int64_t n, double* least) noexcept nogil:
-    """Summed in eight lanes, like the sweep's products, so that one allowance for rounding covers both."""
-    cdef double[8] lane, low
-    cdef double total = 0, smallest = 1
-    cdef int64_t k, j, whole = n - n % 8
-    if whole:
-        for j in range(8):
-            lane[j], low[j] = 0, 1
-        for k in range(0, whole, 8):
-            for j in range(8):
-                lane[j] += x[k + j]
-                low[j] = min(low[j], x[k + j])
-        total = ((lane[0] + lane[4]) + (lane[2] + lane[6])) + ((lane[1] + lane[5]) + (lane[3] + lane[7]))
-        for j in range(8):
-            smallest = min(smallest, low[j])
-    for k in range(whole, n):
-        total += x[k]
-        smallest = min(smallest, x[k])
-    least[0] = smallest
-    return total
-
-
-def pack(
-    const int64_t[::1] rows,
-    const index_t[::1] indptr,
-    const index_t[::1] indices,
-    const double[::1] data,
-    const double[::1] rewards,
-    const uint8_t[::1] terminated,
-    const uint8_t[::1] terminal,
-    bint keep_dense,
-):
-    """Check the given rows of a CSR matrix, scale each to sum to 1, and copy out the outcomes that carry on.
-
-    `indices` is None for a dense matrix. `rewards` and `terminated` are None, or lie beside `data`. Returns the model's
-    (ends, row_start, column, prob, runs), and then each entry's reward and each row's mean reward, or None twice.
-    """
-    cdef int64_t n_states = terminal.shape[0], n_pairs = rows.shape[0], n = 0, pair, k, begin, length, to
-    cdef bint dense = indices is None, paid = rewards is not None, flagged = terminated is not None
-    cdef bint may_end = flagged or np.any(terminal), runs = True, outside, carries_on
-    cdef double total, least, p
-    cdef long double mean, weight
-    cdef const double* row
-    for pair in range(n_pairs):
-        n += indptr[rows[pair] + 1] - indptr[rows[pair]]
-    ends_array, start_array = np.zeros(n_pairs, np.bool_), np.zeros(n_pairs + 1, np.int64)
-    prob_array, column_array = np.empty(n), np.zeros(n_pairs if keep_dense else n, np.int32)
-    reward_array, mean_array = (np.empty(n), np.empty(n_pairs)) if paid else (None, None)
-    cdef uint8_t[::1] ends = ends_array.view(np.uint8)
-    cdef int64_t[::1] row_start = start_array
-    cdef int32_t[::1] column = column_array
-    cdef double[::1] prob = prob_array, reward = reward_array, mean_reward = mean_array
-
-    n = 0
-    for pair in range(n_pairs):
-        if pair % 1024 == 0:
-            PyErr_CheckSignals()
-        begin = indptr[rows[pair]]
-        length = indptr[rows[pair] + 1] - begin
-        row = &data[begin] if length else NULL
-        total = row_sum(row, length, &least)
-        if least < 0 or not isfinite(total):
-            raise BadRow(pair, f"has a probability of {least if least < 0 else total}")
-        if fabs(total - 1) > SUM_TOLERANCE:
-            raise BadRow(pair, f"has probabilities that sum to {total:.7g}, not 1")
-        if fabs(total - 1) <= 2 * DBL_EPSILON:  # scaling would only add rounding of its own
-            total = 1
-        if not dense:
-            outside = False
-            for k in range(begin, begin + length):
-                outside |= <uint64_t>indices[k] >= <uint64_t>n_states
-            if outside:
-                to = [j for j in np.asarray(indices[begin:begin + length]) if not 0 <= j < n_states][0]
-                raise BadRow(pair, f"leads to state {to}, but the states are 0 to {n_states - 1}")
-
-        if not (may_end or paid) and (keep_dense or least > 0 and not dense):  # the whole row is kept
-            for k in range(length):
-                prob[n + k] = row[k] if total == 1 else row[k] / total
-            if not dense:
-                for k in range(length):
-                    column[n + k] = indices[begin + k]
-            n += length
-        else:
-            mean = weight = 0
-            for k in range(length):
-                if row[k] == 0 and not keep_dense:
-                    continue
-                p, to = row[k] / total, k if dense else indices[begin + k]
-                carries_on = not (terminal[to] or flagged and terminated[begin + k])
-                ends[pair] |= p > 0 and not carries_on
-                if paid and p > 0:
-                    mean += <long double>row[k] * rewards[begin + k]
-                    weight += row[k]
-                    reward[n] = rewards[begin + k]
-                prob[n] = p if carries_on else 0
-                if not keep_dense:
-                    column[n] = to
-                n += keep_dense or carries_on
-            if paid:
-                mean_reward[pair] = mean / weight
-        row_start[pair + 1] = n
-        if runs and not keep_dense:
-            for k in range(row_start[pair] + 1, n):
-                runs &= column[k] == column[k - 1] + 1
-
-    prob = column = reward = None  # release the views, so that the arrays can shrink in place
-    prob_array.resize(n, refcheck=False)
-    if paid:
-        reward_array.resize(n, refcheck=False)
-    if not keep_dense:
-        runs &= n >= 8 * n_pairs > 0  # shorter rows gain nothing from vector instructions
-        column_array.resize(n, refcheck=False)
-        if runs:
-            column_array = np.where(np.diff(start_array), column_array.take(start_array[:n_pairs], mode="clip"), 0)
-    return (ends_array, start_array, column_array, prob_array, runs), reward_array, mean_array

@@ -34,13 +34,13 @@ from .planning import bellman_backup as bellman_backup
 from .planning import evaluate_average_reward as evaluate_average_reward
 from .planning import evaluate_policy as evaluate_policy
 from .planning import modified_policy_iteration as modified_policy_iteration
+from .planning import policy_gradient as policy_gradient
 from .planning import policy_iteration as policy_iteration
 from .planning import solve as solve
 from .planning import solve_average_reward as solve_average_reward
 from .planning import stationary_distribution as stationary_distribution
 from .planning import value_iteration as value_iteration
 from .planning import visitation as visitation
-from .planning.gradient import policy_gradient as policy_gradient
 from .replay import PrioritizedReplayBuffer as PrioritizedReplayBuffer
 from .replay import ReplayBuffer as ReplayBuffer
 from .returns import discounted_returns as discounted_returns

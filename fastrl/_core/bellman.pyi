@@ -22,7 +22,12 @@ class Sweeper:
     previous: _Floats
     pairs: _Ints
     def __init__(
-        self, model: Model, gamma: float, values: _Floats | None = None, pairs: _Ints | None = None
+        self,
+        model: Model,
+        gamma: float,
+        values: _Floats | None = None,
+        pairs: _Ints | None = None,
+        rewards: _Floats | None = None,
     ) -> None: ...
     def improve(self) -> None: ...
     def follow(self, sweeps: int = 1) -> None: ...

@@ -6,6 +6,7 @@ from .model import Model
 _Floats = NDArray[np.float64]
 
 def solve_paths(model: Model, pairs: NDArray[np.int64], gamma: float, b: _Floats) -> _Floats: ...
+def arrivals(model: Model, pairs: NDArray[np.int64], gamma: float, x: _Floats) -> _Floats: ...
 
 class Band:
     cost: float

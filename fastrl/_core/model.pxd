@@ -11,6 +11,7 @@ cdef struct Arrays:  # see Model
     const int32_t* column
     const double* prob
     bint runs
+    bint scattered  # whether a sweep's reads of values are likely to miss the cache
 
 
 cdef class Model:

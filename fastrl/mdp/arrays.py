@@ -104,10 +104,18 @@ def sort_pairs(states: Labels, actions: Labels, state: Ints, action: Ints) -> tu
     key = state * len(actions) + action
     row = np.arange(len(key))
     if not (key[1:] > key[:-1]).all():
-        row = np.argsort(key, kind="stable")
+        row = stable_order(key)
         for i in row[1:][np.diff(key[row]) == 0][:1]:
             raise ValueError(f"state {states.labels[state[i]]!r}, action {actions.labels[action[i]]!r} is given twice")
     return starts(np.bincount(state, minlength=len(states))), action[row], row
+
+
+def stable_order(key: Ints) -> Ints:
+    """A stable argsort of keys from 0. NumPy sorts numbers several times as fast, so each carries its own position."""
+    bits = len(key).bit_length()
+    if key.max() >> (63 - bits):
+        return np.argsort(key, kind="stable")
+    return np.sort(key << bits | np.arange(len(key))) & ((1 << bits) - 1)
 
 
 class BadIndex(IndexError, ValueError):
@@ -148,14 +156,22 @@ def checked_csr(name: str, matrix: Any) -> Any:
     if matrix.ndim != 2:
         raise ValueError(f"a sparse {name} must have two dimensions, not shape {matrix.shape}")
     try:
-        if matrix.format == "csr":
+        if matrix.format in ("csr", "csc", "bsr"):
             indptr = matrix.indptr
-            if indptr.shape != (matrix.shape[0] + 1,) or indptr[0] != 0 or (indptr[1:] < indptr[:-1]).any():
-                raise ValueError("indptr must rise from 0, with one more entry than there are rows")
+            if indptr.dtype.kind not in "iu" or matrix.indices.dtype.kind not in "iu":
+                raise ValueError("indptr and indices must hold integers")
+            if indptr.ndim != 1 or not len(indptr) or indptr[0] != 0 or (indptr[1:] < indptr[:-1]).any():
+                raise ValueError("indptr must rise from 0")
             if not indptr[-1] <= len(matrix.indices) == len(matrix.data):
                 raise ValueError("indptr, indices and data disagree on the number of entries")
+        if matrix.format == "csr":  # `pack` checks its column indices, and names the pair
+            if len(matrix.indptr) != matrix.shape[0] + 1:
+                raise ValueError("indptr must have one more entry than there are rows")
             return matrix
-        matrix = matrix.copy()  # the constructor checks a COO matrix
+        if matrix.format == "lil" and list(map(len, matrix.rows)) != list(map(len, matrix.data)):
+            raise ValueError("rows and data disagree on the number of entries")
+        if matrix.format in ("coo", "csc", "bsr", "dia"):
+            matrix = matrix.copy()  # the constructor checks it
         if matrix.format in ("csc", "bsr"):
             matrix.check_format(full_check=True)
         return matrix.tocsr()

@@ -1,7 +1,8 @@
 """Read a model that is stated in the user's own labels: as a table of transitions, or as a function."""
 
+import operator
 from collections.abc import Callable, Iterable, Sized
-from itertools import islice
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ import numpy as np
 from .. import _checks
 from .._core.explore import Explorer
 from .._progress import Progress
-from .arrays import sort_pairs
-from .labels import MAX_ACTIONS, MAX_STATES, Labels, as_list, is_by_label, sorted_labels
+from .arrays import sort_pairs, stable_order
+from .labels import MAX_ACTIONS, MAX_STATES, Labels, as_dict, as_list, is_by_label, sorted_labels
 from .storage import Bools, Ints, Table, bool_array, one_label, read_terminal, real_array, starts, terminal_labels
 
 
@@ -29,22 +30,25 @@ def read_transitions(
         raise ValueError("there are no transitions")
 
     # A row that ends the episode need not name a next state.
-    nowhere = np.array([label is None or is_missing(label) for label in seen_next])[next_state] & terminated
-    named = np.flatnonzero(np.bincount(next_state[~nowhere]))
-    seen_next, next_state = [seen_next[i] for i in named], np.searchsorted(named, next_state[~nowhere])
-    for name, seen in [("state", seen_states), ("action", seen_actions), ("next_state", seen_next)]:
-        if any(map(is_missing, seen)):
+    missing = are_missing(seen_next)
+    nowhere = (missing | np.array([label is None for label in seen_next]))[next_state] & terminated
+    is_named = np.bincount(next_state[~nowhere], minlength=len(seen_next)) > 0
+    gaps = {"state": are_missing(seen_states), "action": are_missing(seen_actions), "next_state": missing & is_named}
+    for name, gap in gaps.items():
+        if gap.any():
             raise ValueError(f"the column {name} has a missing value")
+    seen_next = list(compress(seen_next, is_named.tolist()))
     if states is None:
         states = sorted_labels(list(dict.fromkeys(seen_states + seen_next)))[0]
     states = distinct("state", states)
     actions = distinct("action", sorted_labels(seen_actions)[0] if actions is None else actions)
     state, action = states.indices(seen_states)[state], actions.indices(seen_actions)[action]
-    successor = state.copy()
-    successor[~nowhere] = states.indices(seen_next)[next_state]
+    successor = np.zeros(len(is_named), np.int64)
+    successor[is_named] = states.indices(seen_next)
+    successor = np.where(nowhere, state, successor[next_state])
 
     key = state * len(actions) + action
-    order = np.argsort(key, kind="stable")
+    order = stable_order(key)
     first = np.flatnonzero(np.diff(key[order], prepend=-1))
     return Table(
         states,
@@ -66,7 +70,12 @@ def factorize(name: str, column: Any) -> tuple[list[Any], Ints]:
         raise TypeError(f"{name} must be a column of labels, not {column!r}")
     dtype = getattr(column, "dtype", None)
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and getattr(column, "ndim", 0) == 1:
-        labels, codes = np.unique(np.asarray(column), return_inverse=True)
+        column = np.asarray(column)
+        if dtype.kind in "iu" and len(column) and 0 <= column.min() <= column.max() < 4 * len(column):  # no sort needed
+            seen = np.zeros(int(column.max()) + 1, np.bool_)
+            seen[column] = True
+            return np.flatnonzero(seen).tolist(), (np.cumsum(seen) - 1)[column]
+        labels, codes = np.unique(column, return_inverse=True)
         return labels.tolist(), codes
     column = as_list(column)
     try:
@@ -76,10 +85,9 @@ def factorize(name: str, column: Any) -> tuple[list[Any], Ints]:
     return list(position), np.fromiter(map(position.__getitem__, column), np.int64, len(column))
 
 
-def is_missing(label: Any) -> bool:
+def are_missing(labels: list[Any]) -> Bools:
     """NaN, NaT or pandas' NA: none of them equals itself."""
-    same = label == label
-    return same is not True and same is not np.True_
+    return np.array([same is not True and same is not np.True_ for same in map(operator.eq, labels, labels)], np.bool_)
 
 
 def distinct(kind: str, labels: Any) -> Labels:
@@ -121,7 +129,10 @@ def read_function(
     elif start is None and not is_by_label(start_probs):
         raise ValueError("give states, or where to look for them from: start, or start_probs as a dict")
     else:
-        first_states, is_terminal = list(dict(start_probs)) if start is None else [one_label("start", start)], terminal
+        first_states, is_terminal = (
+            list(as_dict(start_probs)) if start is None else [one_label("start", start)],
+            terminal,
+        )
         if terminal is not None and not callable(terminal):
             lone = [terminal] if isinstance(terminal, tuple) else []
             is_terminal = set(terminal_labels(terminal) + lone).__contains__

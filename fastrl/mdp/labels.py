@@ -1,5 +1,7 @@
 """The names that users give to states and actions, and the indices that stand for them."""
 
+import operator
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -29,21 +31,31 @@ class Labels:
     def positions(self) -> dict[Hashable, int]:
         return dict(zip(self.labels, range(len(self)), strict=True))
 
+    def __contains__(self, label: Any) -> bool:
+        try:
+            return self.index(label) >= 0
+        except UnknownLabel:
+            return False
+
     def index(self, label: Any) -> int:
         if isinstance(label, np.generic) and label.dtype.kind not in "mM":
             label = label.item()
         try:
-            if isinstance(self.labels, range):
-                return self.labels.index(label)
-            return self.positions[label]
-        except (KeyError, ValueError):
-            raise UnknownLabel(f"{label!r} is not one of the model's {self.kind}s") from None
+            if not isinstance(self.labels, range):
+                return self.positions[label]
+            whole = operator.index(label) if isinstance(label, np.ndarray) else int(label)
+            if whole == label:  # a range would compare anything but an int with each of its items
+                return self.labels.index(whole)
+        except (KeyError, ValueError, TypeError, OverflowError):
+            pass
+        raise UnknownLabel(f"{label!r} is not one of the model's {self.kind}s")
 
     def indices(self, labels: Iterable[Any]) -> NDArray[np.int64]:
         labels = as_list(labels)
-        if not isinstance(self.labels, range):
-            with suppress(KeyError):
+        with suppress(KeyError, ValueError, TypeError):  # the plain look-up is several times as quick
+            if not isinstance(self.labels, range):
                 return np.fromiter(map(self.positions.__getitem__, labels), np.int64, len(labels))
+            return np.fromiter(map(self.labels.index, map(operator.index, labels)), np.int64, len(labels))
         return np.fromiter(map(self.index, labels), np.int64, len(labels))
 
 
@@ -63,6 +75,25 @@ def as_list(labels: Any) -> list[Any]:
 def is_by_label(value: Any) -> bool:
     """Whether `value` is a dict, or a pandas Series, whose order need not be that of the states."""
     return hasattr(value, "keys") and getattr(value, "ndim", 1) == 1
+
+
+def as_dict(by_label: Any) -> dict[Any, Any]:
+    """`dict` would look up each label of a Series in turn, and give a Series for one that is repeated."""
+    result = dict(by_label.items() if hasattr(by_label, "items") else by_label)
+    if len(result) < len(by_label):
+        raise ValueError(f"the label {Counter(by_label.keys()).most_common(1)[0][0]!r} is given twice")
+    return result
+
+
+def is_by_state(value: Any, states: Labels) -> bool:
+    """A Series whose index merely counts its rows, and does not name states, is an array like any other."""
+    if not is_by_label(value):
+        return False
+    return not (
+        hasattr(value, "index")
+        and list(value.keys()) == list(range(len(states)))
+        and not all(map(states.__contains__, value.keys()))
+    )
 
 
 def sorted_labels(labels: list[Any]) -> tuple[list[Any], NDArray[np.int64]]:

@@ -240,6 +240,9 @@ class MDP:
     def _by_action(self, per_pair: Any, *, missing: Any, terminal: Any) -> Any:
         """Spread one number for each pair over an (S, A) array."""
         table = np.full((self.n_states, self.n_actions), missing)
+        if table.size == self._model.n_pairs:
+            table.reshape(-1)[:] = per_pair
+            return table
         table[owners(self._model.pair_start), self._model.action] = per_pair
         table[self.terminal] = terminal
         return table

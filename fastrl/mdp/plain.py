@@ -152,7 +152,7 @@ def read_storage(settings: Mapping[str, Any], arrays: Arrays) -> Storage:
     endings = Endings._make(arrays[f"ending_{name}"] for name in Endings._fields)
     ends = np.zeros(len(arrays["reward"]), np.bool_)
     ends[endings.pair] = True
-    model = Model(**{name: arrays[name] for name in MODEL_DTYPES}, ends=ends, runs=runs, share=True)
+    model = Model(**{name: arrays[name] for name in MODEL_DTYPES}, ends=ends, runs=runs)
     terminal, start_probs = np.diff(model.pair_start) == 0, arrays.get("start_probs")
     check_outcomes(model, arrays.get("entry_reward"), endings, terminal)
     if start_probs is not None:

@@ -1,6 +1,7 @@
 """Check a policy against a model, and find the rows that it follows."""
 
 from collections.abc import Mapping
+from itertools import chain, compress, filterfalse
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ from numpy.typing import NDArray
 from .._checks import SUM_TOLERANCE
 from .._core.model import Model
 from .arrays import BadIndex, index_array
-from .labels import UnknownLabel, is_by_label
-from .storage import Bools, Floats, Ints, Storage, any_array, owners, real_array, starts
+from .labels import UnknownLabel, as_dict, is_by_label
+from .storage import Floats, Ints, Storage, any_array, one_label, owners, real_array, starts
 
 
 def to_matrix(model: Model, pairs: Ints) -> Any:
@@ -28,19 +29,9 @@ def of_pairs(per_pair: NDArray[Any], pairs: Ints, terminal: Any = 0) -> NDArray[
     return result
 
 
-def mixed(model: Model, weights: Floats, terminal: Bools) -> Model:
-    """A model with one pair in each state: the mix of the state's pairs with these weights."""
-    n, used = model.n_states, np.flatnonzero(weights)
-    first = starts(weights > 0)[model.pair_start]
-    mixing = sp.csr_array((weights[used], used, first), shape=(n, model.n_pairs))
-    if model.runs and model.n_entries == model.n_pairs * n:
-        rows = np.arange(n + 1) * n, np.zeros(n), (mixing @ model.prob.reshape(-1, n)).ravel(), True
-    else:
-        index = np.int32 if len(used) < 2**31 else np.int64  # SciPy widens both matrices' indices if one's are wide
-        of_used = sp.csr_array((mixing.data, np.arange(len(used), dtype=index), first.astype(index)), (n, len(used)))
-        matrix = of_used @ to_matrix(model, used)
-        rows = matrix.indptr, matrix.indices, matrix.data, False
-    return Model(np.arange(n + 1), np.zeros(n), mixing @ model.reward, (mixing @ model.ends > 0) | terminal, *rows)
+def by_pair(model: Model, table: NDArray[Any]) -> NDArray[Any]:
+    """The entry of an (S, A) array for each pair."""
+    return table.ravel() if table.size == model.n_pairs else table[owners(model.pair_start), model.action]
 
 
 def policy_array(storage: Storage, policy: Any) -> NDArray[Any]:
@@ -58,7 +49,7 @@ def policy_rows(storage: Storage, policy: Any) -> tuple[Model, Ints]:
             f"policy must be ({shape[0]},) action indices or {shape} probabilities, not of shape {policy.shape}"
         )
     weights = pair_weights(storage, real_array("policy", policy))
-    return mixed(model, weights, storage.terminal), np.arange(shape[0])
+    return model.mixed(weights), np.arange(shape[0])
 
 
 def policy_pairs(storage: Storage, policy: Any) -> Ints:
@@ -81,13 +72,13 @@ def policy_pairs(storage: Storage, policy: Any) -> Ints:
 
 def pair_weights(storage: Storage, probs: Floats) -> Floats:
     """The chance of each pair under (S, A) probabilities. The rows of terminal states are ignored."""
-    states, actions = storage.states.labels, storage.actions.labels
-    state, action = owners(storage.model.pair_start), storage.model.action
-    bad = probs != 0
-    bad[storage.terminal] = False
-    weights = probs[state, action]
-    bad[state, action] = ~(weights >= 0)
-    if bad.any():
+    states, actions, model = storage.states.labels, storage.actions.labels, storage.model
+    state = owners(model.pair_start)
+    weights = by_pair(model, probs)
+    used = probs[~storage.terminal] if model.leaks else probs
+    if not weights.min(initial=0) >= 0 or (used.size > len(weights) and np.count_nonzero(used) > (weights > 0).sum()):
+        bad = (probs != 0) & ~storage.terminal[:, None]
+        bad[state, model.action] = ~(weights >= 0)
         s, a = np.argwhere(bad)[0]
         why = ", but it is not allowed" if probs[s, a] > 0 else ""
         raise ValueError(
@@ -102,33 +93,32 @@ def pair_weights(storage: Storage, probs: Floats) -> Floats:
 
 
 def policy_in_labels(storage: Storage, rule: Any) -> Ints | Floats:
-    states, actions = storage.states, storage.actions
-    live = [(s, states.labels[s]) for s in np.flatnonzero(~storage.terminal).tolist()]
+    states, actions, live = storage.states, storage.actions, np.flatnonzero(~storage.terminal)
+    labels = list(compress(states.labels, (~storage.terminal).tolist()))
     if is_by_label(rule):
-        rule = dict(rule)
+        rule = as_dict(rule)
         states.indices(rule)
-        for _, state in live:
-            if state not in rule:
-                raise ValueError(f"the policy gives no action for state {state!r}")
+        for state in filterfalse(rule.__contains__, labels):
+            raise ValueError(f"the policy gives no action for state {state!r}")
         rule = rule.__getitem__
     if not callable(rule):
         raise TypeError(f"a policy in labels is a function or a dict, not {type(rule).__name__}")
-    choices = [rule(state) for _, state in live]
-    stochastic = any(isinstance(choice, Mapping) for choice in choices)
+    choices = list(map(rule, labels))
+    stochastic = any(issubclass(kind, Mapping) for kind in set(map(type, choices)))
+    mixes = [c if isinstance(c, Mapping) else {one_label("an action", c): 1} for c in choices] if stochastic else []
+    named = list(chain.from_iterable(mixes)) if stochastic else choices
+    asked = owners(starts(np.fromiter(map(len, mixes), np.int64))) if stochastic else np.arange(len(live))
+    try:
+        chosen = actions.indices(named)
+    except UnknownLabel as error:
+        state = next(labels[i] for i, action in zip(asked, named, strict=True) if action not in actions)
+        raise UnknownLabel(f"in state {state!r}, {error}") from None
     policy: Any = np.zeros((len(states), len(actions))) if stochastic else np.zeros(len(states), np.int64)
-    for (s, state), choice in zip(live, choices, strict=True):
-        try:
-            if isinstance(choice, Mapping):
-                policy[s, actions.indices(choice)] = list(choice.values())
-            elif stochastic:
-                policy[s, actions.index(choice)] = 1
-            else:
-                policy[s] = actions.index(choice)
-        except UnknownLabel as error:
-            raise UnknownLabel(f"in state {state!r}, {error}") from None
     if stochastic:
+        policy[live[asked], chosen] = real_array("policy", [prob for mix in mixes for prob in mix.values()])
         policy[storage.terminal, 0] = 1
         pair_weights(storage, policy)
     else:
+        policy[live] = chosen
         policy_pairs(storage, policy)
     return policy

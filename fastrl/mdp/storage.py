@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _checks
-from .._core.model import BadRow, Model, pack
-from .labels import Labels, as_list, is_by_label
+from .._core.model import Model
+from .._core.packing import BadRow, pack
+from .labels import Labels, as_dict, as_list, is_by_label, is_by_state
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -105,6 +106,8 @@ def owners(group_start: NDArray[np.integer]) -> Ints:
 
 
 def any_array(name: str, value: Any) -> NDArray[Any]:
+    if type(value) is not np.ndarray and np.ma.is_masked(value):
+        raise ValueError(f"{name} is a masked array; say what its masked entries stand for, with its method filled")
     try:
         return np.asarray(value)
     except ValueError:
@@ -203,7 +206,9 @@ def read_terminal(states: Labels, terminal: Any) -> Bools:
     flags = np.zeros(len(states), np.bool_)
     if terminal is None:
         return flags
-    if getattr(terminal, "dtype", None) != np.bool_:
+    if is_by_label(terminal) and not is_by_state(terminal, states):
+        terminal = np.asarray(terminal)
+    if getattr(terminal, "dtype", None) != np.bool_ or is_by_label(terminal):
         terminal = terminal_labels(terminal, states)
         if not are_flags(terminal) or isinstance(states.labels[0], bool):
             flags[states.indices(terminal)] = True
@@ -214,7 +219,11 @@ def read_terminal(states: Labels, terminal: Any) -> Bools:
 
 
 def terminal_labels(terminal: Any, states: Labels | None = None) -> list[Any]:
-    """A lone label stands for a list of one."""
+    """A lone label stands for a list of one, and flags by label for the labels that are flagged."""
+    if is_by_label(terminal) and are_flags([flag for _, flag in terminal.items()]):
+        return [label for label, flag in terminal.items() if flag]
+    if getattr(terminal, "ndim", None) == 0:
+        return [terminal[()]]
     if isinstance(terminal, str | bytes) or not isinstance(terminal, Iterable):
         return [terminal]
     if isinstance(terminal, tuple) and states and not isinstance(states.labels, range) and terminal in states.positions:
@@ -238,6 +247,18 @@ def one_label(name: str, label: Any) -> Any:
     return label
 
 
+def state_array(name: str, states: Labels, value: Any) -> Floats:
+    """A number for each state, from an array, or by label with 0 for the states that are left out."""
+    if type(value) is not np.ndarray and is_by_state(value, states):
+        value, array = as_dict(value), np.zeros(len(states))
+        array[states.indices(value)] = real_array(name, list(value.values()))
+        return array
+    array = real_array(name, value)
+    if array.shape != (len(states),):
+        raise ValueError(f"{name} must have shape ({len(states)},), not {array.shape}")
+    return array
+
+
 def read_start(states: Labels, start: Any, start_probs: Any) -> Floats | None:
     if start is not None:
         if start_probs is not None:
@@ -245,14 +266,7 @@ def read_start(states: Labels, start: Any, start_probs: Any) -> Floats | None:
         start_probs = {one_label("start", start): 1.0}
     if start_probs is None:
         return None
-    if is_by_label(start_probs):
-        start_probs = dict(start_probs)
-        probs = np.zeros(len(states))
-        probs[states.indices(start_probs)] = real_array("start_probs", list(start_probs.values()))
-    else:
-        probs = real_array("start_probs", start_probs)
-    if probs.shape != (len(states),):
-        raise ValueError(f"start_probs must have shape ({len(states)},), not {probs.shape}")
+    probs = state_array("start_probs", states, start_probs)
     if not (probs >= 0).all():
         state = int((probs >= 0).argmin())
         raise ValueError(f"start_probs gives state {states.labels[state]!r} a probability of {probs[state]}")

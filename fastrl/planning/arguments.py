@@ -8,9 +8,9 @@ import numpy as np
 from .._core.bellman import inner
 from .._core.model import Model
 from ..mdp import MDP
-from ..mdp.storage import Floats, real_array
+from ..mdp.storage import Floats, state_array
 
-MAX_SCHEDULE_ENTRIES = 2**32  # steps times states: 32 GiB for each array
+MAX_STEPS_TIMES_STATES = 2**32  # 32 GiB for each array
 OVERFLOW = "the values are too large for float64; scale the rewards down, or lower gamma"
 
 
@@ -21,9 +21,7 @@ def model_of(mdp: MDP) -> Model:
 
 
 def state_values(name: str, mdp: MDP, values: Any) -> Floats:
-    values = real_array(name, values)
-    if values.shape != (mdp.n_states,):
-        raise ValueError(f"{name} must have shape ({mdp.n_states},), not {values.shape}")
+    values = state_array(name, mdp._storage.states, values)
     if not math.isfinite(inner(values, values)):  # the quickest test, though huge values fail it too
         for s in np.flatnonzero(~np.isfinite(values))[:1]:
             raise ValueError(f"{name} must be finite, but is {values[s]} in state {mdp.states[s]!r}")

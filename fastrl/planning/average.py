@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .._core.bellman import Sweeper, q_values
+from .._core.bellman import Sweeper, advantage_range, q_values
 from .._core.model import Model
 from .._progress import Progress
 from ..mdp import MDP
@@ -14,7 +14,7 @@ from ..mdp.storage import Floats, Ints, owners
 from . import methods
 from .arguments import OVERFLOW, model_of
 from .chains import RecurrentClasses
-from .evaluation import chain_of
+from .evaluation import chain_of, is_proven
 from .iteration import DEFAULT_MAX_ITER, Solver
 from .results import AverageReward, warn_unconverged
 
@@ -25,7 +25,7 @@ WARM_START_GAMMA = 1 - 1e-5
 def gain_and_bias(model: Model, pairs: Ints) -> tuple[Floats, Floats, float]:
     """Each state's gain and bias under a policy, and the difference in gain that rounding could explain."""
     classes, reward = RecurrentClasses(model, pairs), of_pairs(model.reward, pairs)
-    shares, anchors, system = classes.stationary()
+    shares = classes.shares
     may_end = of_pairs(model.ends, pairs, True).any()
 
     def long_run_mean(per_state: Floats) -> Floats:
@@ -33,13 +33,11 @@ def gain_and_bias(model: Model, pairs: Ints) -> tuple[Floats, Floats, float]:
         if classes.count == 1 and not may_end:
             return np.full(model.n_states, means[0])
         at_anchors = np.zeros(model.n_states)
-        at_anchors[anchors] = means
-        return system.solve(at_anchors)
+        at_anchors[classes.anchors] = means
+        return classes.anchored.solve(at_anchors)
 
     gain = long_run_mean(reward)
-    excess = reward - gain
-    excess[anchors] = 0
-    bias = system.solve(excess)
+    bias = classes.relative_values(reward - gain)
     bias -= long_run_mean(bias)
     if not np.isfinite(bias).all():
         raise ValueError(OVERFLOW)
@@ -59,18 +57,35 @@ def common_gain(mdp: MDP, gain: Floats, noise: float, whose: str) -> float:
     return float(gain[high])
 
 
-def gain_range(model: Model, pairs: Ints, bias: Floats, optimal: bool) -> tuple[float, float]:
+def gain_range(model: Model, pairs: Ints, bias: Floats, tol: float, optimal: bool) -> tuple[float, float]:
     """Odoni's bounds: from a policy's least possible gain to the greatest, of that policy or of any.
 
     A gain is a mean of q - bias over pairs that are taken for ever, which leaves out those that can end, and of 0.
     """
-    gains = q_values(model, bias, 1.0) - bias[owners(model.pair_start)]
-    gains[model.ends] = 0
-    own = gains[pairs[pairs >= 0]]
-    if not len(own):
+    followed = pairs[pairs >= 0]
+    if not len(followed):
         return 0.0, 0.0
-    rounding = model.rounding * (np.abs(bias).max() + np.abs(own).max())
-    return float(own.min() - rounding), float((gains if optimal else own).max() + rounding)
+
+    def extremes(lows: Floats, highs: Floats) -> tuple[float, float]:
+        lows[model.ends] = highs[model.ends] = 0
+        return float(lows[followed].min()), float((highs if optimal else highs[followed]).max())
+
+    gains = q_values(model, bias, 1.0) - bias[owners(model.pair_start)]
+    rounding = model.rounding * (
+        np.abs(bias).max() + np.abs(gains[followed]).max(where=~model.ends[followed], initial=0)
+    )
+    low, high = extremes(gains - rounding, gains + rounding)
+    if high - low <= tol:
+        return low, high
+    # With q - bias for rewards, the gains are the same, and the new bias is only what rounding took from the old one.
+    lows, highs = advantage_range(model, bias, 1.0)
+    rest = gain_and_bias(model.with_rewards(lows), pairs)[1]
+    lows, highs = (
+        advantage_range(model.with_rewards(lows), rest, 1.0)[0],
+        advantage_range(model.with_rewards(highs), rest, 1.0)[1],
+    )
+    finer_low, finer_high = extremes(lows, highs)
+    return max(low, finer_low), min(high, finer_high)
 
 
 def evaluate_average_reward(mdp: MDP, policy: Any) -> AverageReward:
@@ -81,9 +96,13 @@ def evaluate_average_reward(mdp: MDP, policy: Any) -> AverageReward:
     policy, model, pairs = chain_of(mdp, policy)
     gains, bias, noise = gain_and_bias(model, pairs)
     gain = common_gain(mdp, gains, noise, "the policy's")
-    low, high = gain_range(model, np.where(mdp.terminal, -1, pairs), bias, optimal=False)
+    low, high = gain_range(model, np.where(mdp.terminal, -1, pairs), bias, 1e-6, optimal=False)
     policy = mdp._model.actions_of(pairs) if policy.ndim == 1 else policy.astype(float)
-    return AverageReward(mdp, 1.0, bias, max(high - gain, gain - low), policy, True, 0, gain)
+    error_bound = max(high - gain, gain - low)
+    converged = is_proven(error_bound, abs(gain))
+    if not converged:
+        warn_unconverged("the policy mixes too slowly for float64 to prove its gain", error_bound, stacklevel=2)
+    return AverageReward(mdp, 1.0, bias, error_bound, policy, converged, 0, gain)
 
 
 def solve_average_reward(
@@ -115,7 +134,7 @@ def solve_average_reward(
             bar.update(iterations)
 
     gain = common_gain(mdp, gains, noise, "the optimal") if settled else float(gains.max())
-    low, high = gain_range(model, pairs, bias, optimal=True)
+    low, high = gain_range(model, pairs, bias, tol, optimal=True)
     error_bound = max(high, gain) - min(low, gain)
     if error_bound > tol:
         cause = "float64 ran out of digits" if settled else f"max_iter={max_iter} ended the run"

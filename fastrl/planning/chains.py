@@ -1,11 +1,14 @@
 """The long-run structure of a policy's Markov chain."""
 
+from functools import cached_property
+
 import numpy as np
 
-from .._core.graphs import search_back
+from .._core.graphs import search_back, search_forward
+from .._core.linear import arrivals
 from .._core.model import Model
-from ..mdp.policies import of_pairs, to_matrix
-from ..mdp.storage import Bools, Floats, Ints, owners
+from ..mdp.policies import of_pairs
+from ..mdp.storage import Bools, Floats, Ints
 from .linear import LinearSystem
 
 
@@ -16,37 +19,23 @@ def never_ends(model: Model, pairs: Ints) -> Bools:
     return search_back(model, of_pairs(model.ends, pairs, True), followed)[1] < 0
 
 
-def advantages(model: Model, pairs: Ints, values: Floats, gamma: float) -> Floats:
-    """The policy's backup of `values`, less `values`. Summed as differences, it is exact where the values are level."""
-    prob, next_state, row_start = model.rows(pairs)
-    state = owners(row_start)
-    change = np.bincount(state, prob * (values[next_state] - values[state]), len(pairs))
-    ending = (1 - np.bincount(state, prob, len(pairs))) * of_pairs(model.ends, pairs)
-    return of_pairs(model.reward, pairs) + gamma * (change - ending * values) - (1 - gamma) * values
-
-
 class RecurrentClasses:
     """The sets of states that the policy never leaves, and roams for ever.
 
-    `states` lists their members, and `label` gives the class of each of those, from 0 to `count`.
+    `states` lists their members, and `label` gives the class of each of those, from 0 to `count`. With `start`
+    probabilities, only the states that they reach count, and `pairs` has -1 for the others.
     """
 
-    def __init__(self, model: Model, pairs: Ints) -> None:
-        from scipy.sparse.csgraph import connected_components
+    def __init__(self, model: Model, pairs: Ints, start: Floats | None = None) -> None:
+        reached, label = search_forward(model, pairs, None if start is None else start > 0)
+        self.model, self.pairs = model, np.full(model.n_states, -1)
+        self.pairs[reached] = pairs[reached]
+        self.is_member, self.count = label >= 0, int(label.max()) + 1
+        self.states = np.flatnonzero(self.is_member)
+        self.label = label[self.states]
+        self.converged = True  # whether all equations so far were solved
 
-        self.model, self.pairs = model, pairs
-        self.matrix = to_matrix(model, pairs)
-        self.matrix.sum_duplicates()  # SciPy's search needs each edge once
-        count, component = connected_components(self.matrix, connection="strong")
-        source = component[owners(self.matrix.indptr)]
-        closed = np.ones(count, np.bool_)
-        closed[source[source != component[self.matrix.indices]]] = False
-        closed[component[of_pairs(model.ends, pairs, True)]] = False
-        self.states = np.flatnonzero(closed[component])
-        self.label = (np.cumsum(closed) - 1)[component[self.states]]
-        self.count = int(closed.sum())
-
-    def stopped_at(self, states: Ints, gamma: float = 1.0) -> LinearSystem:
+    def stopped_at(self, states: Ints | Bools, gamma: float = 1.0) -> LinearSystem:
         """The equations of the chain that stops on reaching one of these states."""
         pairs = self.pairs.copy()
         pairs[states] = -1
@@ -56,18 +45,51 @@ class RecurrentClasses:
         """The sum over each class."""
         return np.bincount(self.label, per_state[self.states], self.count).astype(float)
 
-    def stationary(self) -> tuple[Floats, Ints, LinearSystem]:
-        """The stationary distribution within each class, an anchor state in each, and the chain stopped at those.
+    @cached_property
+    def visits(self) -> tuple[Floats, bool]:
+        """The visits to each state, roughly; and whether the chain mixes so fast that they are the stationary ones."""
+        nearly_endless, start = self.stopped_at(~self.is_member, 1 - 1e-9), self.is_member.astype(float)
+        if not nearly_endless.narrow_band:
+            settled = self.stopped_at(~self.is_member).sweep_forward(np.zeros(len(start)), start, tol=0)
+            if settled is not None:
+                return settled, True
+        return nearly_endless.solve(start, transposed=True, tol=1e-3), False
 
-        A state's share is proportional to its visits between two visits to the anchor. Those would overflow if the
-        anchor were rarely seen, so it is the state that a slightly discounted chain visits most.
-        """
-        member = np.zeros(self.model.n_states)
-        member[self.states] = 1
-        visits = self.stopped_at(np.flatnonzero(member == 0), 1 - 1e-9).solve(member, transposed=True, tol=1e-3)
-        by_visits = np.lexsort((-visits[self.states], self.label))
-        anchors = self.states[by_visits[np.searchsorted(self.label[by_visits], np.arange(self.count))]]
-        system = self.stopped_at(anchors)
-        shares = system.solve(self.matrix[anchors].sum(axis=0), transposed=True).clip(0) * member
+    @cached_property
+    def anchors(self) -> Ints:
+        """The most visited state of each class. Counts of visits between two to a rare one would overflow."""
+        visits, most = self.visits[0][self.states], np.full(self.count, -np.inf)
+        np.fmax.at(most, self.label, visits)
+        anchors, candidates = np.empty(self.count, np.int64), np.flatnonzero(~(visits < most[self.label]))[::-1]
+        anchors[self.label[candidates]] = self.states[candidates]
+        return anchors
+
+    @cached_property
+    def anchored(self) -> LinearSystem:
+        return self.stopped_at(self.anchors)
+
+    @cached_property
+    def shares(self) -> Floats:
+        """The stationary distribution within each class, which is that of the visits between two to its anchor."""
+        visits, mixes_fast = self.visits
+        if not mixes_fast:
+            at_anchors = np.zeros(len(visits))
+            at_anchors[self.anchors] = 1
+            visits = self.anchored.solve(arrivals(self.model, self.pairs, 1.0, at_anchors), transposed=True)
+            self.converged &= self.anchored.converged and bool(np.isfinite(visits).all())
+        shares = visits.clip(0) * self.is_member
         shares[self.states] /= self.totals(shares)[self.label]
-        return shares, anchors, system
+        return shares
+
+    def relative_values(self, excess: Floats) -> Floats:
+        """A solution of x = excess + P x, where the mean of `excess` in each class is 0."""
+        live = self.pairs >= 0
+        if self.count == 1 and self.visits[1] and not self.model.ends[self.pairs[live]].any():
+            values = LinearSystem(self.model, self.pairs, 1.0).sweep(excess * live, None, tol=0, endless=True)
+            if values is not None:
+                return values
+        excess = excess * live
+        excess[self.anchors] = 0
+        values = self.anchored.solve(excess)
+        self.converged &= self.anchored.converged
+        return values

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from .._core.graphs import drop_dead_ends, head_for, search_back
 from .._core.model import Model
@@ -20,38 +21,59 @@ class NoFiniteValue(Exception):
     """Its arguments are a state's index and the reason. The public functions put the state's label to it."""
 
 
+def free_steps(model: Model) -> Bools:
+    """The pairs that pay nothing, and cannot end the episode."""
+    return (model.reward == 0) & ~model.ends
+
+
 def end_components(model: Model, candidates: Bools) -> tuple[Bools, Ints]:
     """The largest sets of states that can be roamed for ever by candidate pairs alone.
 
     Returns which pairs stay inside their set, and a group for each state: its set, or else a group of its own.
     """
-    import scipy.sparse as sp
-    from scipy.sparse.csgraph import connected_components
-
-    n, inside = model.n_states, np.zeros(model.n_pairs, np.bool_)
+    inside, group = np.zeros(model.n_pairs, np.bool_), np.arange(model.n_states)
     pairs = np.flatnonzero(candidates & ~model.ends)
     if not len(pairs):
-        return inside, np.arange(n)
+        return inside, group
     owner, rows = np.searchsorted(model.pair_start, pairs, side="right") - 1, to_matrix(model, pairs)
-    group = np.arange(n)
     # A pair that only stays put is inside whatever happens. Set aside, it cannot hold up the dropping of dead ends.
-    inside[pairs] = True
     kept = leaves_group(rows, owner, group)
-    inside[pairs[kept]] = False
+    inside[pairs[~kept]] = True
     while kept.any():
         pairs, owner, rows = pairs[kept], owner[kept], rows[kept]
         entering = rows.tocsc()
         kept = np.ones(len(pairs), np.bool_)
         drop_dead_ends(kept, owner, entering.indptr.astype(np.int64), entering.indices.astype(np.int64))
-        edges = rows[kept].tocoo()
-        graph = sp.csr_array((edges.data, (owner[kept][edges.row], edges.col)), shape=(n, n))
-        group = connected_components(graph, connection="strong")[1].astype(np.int64)
+        group = components(rows[kept], owner[kept], "strong")
         leaving = kept & leaves_group(rows, owner, group)
         if not leaving.any():
             inside[pairs[kept]] = True
             return inside, group
         kept &= ~leaving
-    return inside, np.arange(n)
+    return inside, np.arange(model.n_states)
+
+
+def plateaus(model: Model, values: Floats, flatness: float) -> tuple[Bools, Ints]:
+    """Like `end_components`, for the sets joined by free steps that change the value by at most `flatness`."""
+    pairs, inside = np.flatnonzero(free_steps(model)), np.zeros(model.n_pairs, np.bool_)
+    owner, rows = owners(model.pair_start)[pairs], to_matrix(model, pairs)
+    steep = np.abs(values[rows.indices] - values[owner].repeat(np.diff(rows.indptr))) > flatness
+    level = ~np.logical_or.reduceat(steep, rows.indptr[:-1])
+    group = components(rows[level], owner[level], "weak")
+    if level.any():  # to merge them may close a free cycle
+        merged = Merger(model, inside, group, may_rest=False).model
+        group = end_components(merged, free_steps(merged))[1][group]
+        inside[pairs] = ~leaves_group(rows, owner, group)
+    return inside, group
+
+
+def components(rows: Any, owner: Ints, connection: str) -> Ints:
+    """The component of each state, in the graph with an edge from the owner of each row to each of its next states."""
+    from scipy.sparse.csgraph import connected_components
+
+    edges, n = rows.tocoo(), rows.shape[1]
+    graph = sp.csr_array((edges.data, (owner[edges.row], edges.col)), shape=(n, n))  # each edge once, as SciPy needs
+    return connected_components(graph, connection=connection)[1].astype(np.int64)
 
 
 def leaves_group(rows: Any, owner: Ints, group: Ints) -> Bools:

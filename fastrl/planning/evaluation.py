@@ -7,17 +7,19 @@ import numpy as np
 
 from .. import _checks
 from .._core.bellman import Sweeper
+from .._core.linear import arrivals
 from .._core.model import Model
 from ..mdp import MDP
-from ..mdp.policies import of_pairs, policy_array, policy_rows, to_matrix
-from ..mdp.storage import Floats, Ints, owners
-from .arguments import MAX_SCHEDULE_ENTRIES, OVERFLOW, model_of, no_finite_value
+from ..mdp.policies import by_pair, of_pairs, policy_array, policy_rows
+from ..mdp.storage import Floats, Ints
+from .arguments import MAX_STEPS_TIMES_STATES, OVERFLOW, model_of, no_finite_value
 from .bounds import horizon
-from .chains import RecurrentClasses, never_ends
+from .chains import RecurrentClasses
 from .linear import EPSILON, LinearSystem
 from .results import Evaluation, warn_unconverged
 
 TOO_LONG = "the policy's episodes are too long for float64 to count their steps; lower gamma"
+TOO_SLOW = "the policy mixes too slowly, or its rewards are too large, for float64 to find its long run"
 
 
 def chain_of(mdp: MDP, policy: Any) -> tuple[Any, Model, Ints]:
@@ -33,10 +35,12 @@ def evaluate_policy(mdp: MDP, policy: Any, gamma: float) -> Evaluation:
     `policy` is (S,) action indices, (S, A) probabilities, or anything that `mdp.policy` takes. Its entries for terminal
     states are ignored, whatever they are. With gamma = 1, a state that goes on collecting rewards for ever is an error.
     """
-    policy, model, pairs = chain_of(mdp, policy)
-    gamma = _checks.fraction("gamma", gamma)
-    if gamma == 1 and never_ends(model, pairs).any():
-        recurrent = RecurrentClasses(model, pairs).states
+    return evaluation_of(mdp, *chain_of(mdp, policy), _checks.fraction("gamma", gamma))
+
+
+def evaluation_of(mdp: MDP, policy: Any, model: Model, pairs: Ints, gamma: float) -> Evaluation:
+    if gamma == 1:
+        recurrent, pairs = RecurrentClasses(model, pairs).states, pairs.copy()
         paying = recurrent[model.reward[pairs[recurrent]] != 0]
         if len(paying):
             raise no_finite_value(mdp, paying[0], "the policy returns to it for ever, and its reward is not 0")
@@ -55,14 +59,21 @@ def evaluate_policy(mdp: MDP, policy: Any, gamma: float) -> Evaluation:
     check.follow()
     rounding = model.rounding * check.size
     if policy.ndim == 2:  # the actions were mixed, with rounding of its own
-        used = policy[owners(mdp._model.pair_start), mdp._model.action] != 0
-        largest_reward = np.abs(mdp._model.reward).max(where=used, initial=0)
+        used = by_pair(mdp._model, policy) != 0
+        largest_reward = (np.abs(mdp._model.reward) * used).max(initial=0)
         rounding += mdp._model.rounding * check.size + mdp.n_actions * EPSILON * (check.size + largest_reward)
     residual = max(-check.low, check.high) + rounding
     error_bound = float(residual * steps) if residual else 0.0
-    if not solved or error_bound > 1e-3 * max(check.size, 1):
-        warn_unconverged("the policy's equations are too ill-conditioned to solve in full", error_bound, stacklevel=2)
+    if not solved or not is_proven(error_bound, check.size):
+        warn_unconverged(
+            "the policy's episodes are too long for float64 to prove its values", error_bound, stacklevel=3
+        )
     return Evaluation(mdp, gamma, values, error_bound)
+
+
+def is_proven(error_bound: float, size: float) -> bool:
+    """An evaluation has no `tol`, and warns only if not even its first digits are sure."""
+    return error_bound <= 1e-3 * max(size, 1)
 
 
 def longest_episode(system: LinearSystem) -> float:
@@ -71,7 +82,7 @@ def longest_episode(system: LinearSystem) -> float:
     if not live.any():
         return 0.0
     steps = system.solve(live.astype(float), tol=0.01) * live
-    check = Sweeper(model.with_rewards(np.zeros(model.n_pairs)), system.gamma, steps, system.pairs)
+    check = Sweeper(model, system.gamma, steps, system.pairs, rewards=np.zeros(model.n_states))
     check.follow()
     least_drop = -check.high - model.rounding * check.size
     return check.size / least_drop if least_drop > 0 and steps.min() >= 0 else math.inf
@@ -82,14 +93,6 @@ def visits_from(system: LinearSystem, start: Floats) -> Floats:
     if not system.converged or not np.abs(visits).max() < 1e15 or visits.min() < -1e-6 * visits.max():
         raise ValueError(TOO_LONG)
     return visits.clip(0)
-
-
-def reached_classes(classes: RecurrentClasses, start: Floats) -> Ints:
-    """The recurrent states that the chain can reach from the start."""
-    from scipy.sparse.csgraph import dijkstra
-
-    distance = dijkstra(classes.matrix, indices=np.flatnonzero(start), unweighted=True, min_only=True)
-    return classes.states[np.isfinite(distance[classes.states])]
 
 
 def visitation(mdp: MDP, policy: Any, gamma: float = 1.0, *, steps: int | None = None) -> Floats:
@@ -103,30 +106,33 @@ def visitation(mdp: MDP, policy: Any, gamma: float = 1.0, *, steps: int | None =
     policy, model, pairs = chain_of(mdp, policy)
     gamma = _checks.fraction("gamma", gamma)
     if steps is not None:
-        visits = np.empty((_checks.count("steps", steps, 0, MAX_SCHEDULE_ENTRIES // mdp.n_states), mdp.n_states))
-        arrivals = (gamma * to_matrix(model, pairs)).T.tocsr()
+        visits = np.empty((_checks.count("steps", steps, 0, MAX_STEPS_TIMES_STATES // mdp.n_states), mdp.n_states))
         for t in range(len(visits)):
-            visits[t] = arrivals @ visits[t - 1] if t else mdp.start_probs * ~mdp.terminal
+            visits[t] = arrivals(model, pairs, gamma, visits[t - 1]) if t else mdp.start_probs * ~mdp.terminal
         return visits
-    if gamma == 1 and never_ends(model, pairs).any():
-        classes = RecurrentClasses(model, pairs)
-        for state in reached_classes(classes, mdp.start_probs)[:1]:
+    return visits_of(mdp, model, pairs, gamma)
+
+
+def visits_of(mdp: MDP, model: Model, pairs: Ints, gamma: float) -> Floats:
+    if gamma == 1:
+        classes = RecurrentClasses(model, pairs, mdp.start_probs)
+        for state in classes.states[:1]:
             raise ValueError(f"with gamma = 1, the visits to state {mdp.states[state]!r} are unbounded: it never ends")
-        pairs[classes.states] = -1
-    return visits_from(LinearSystem(model, pairs, gamma), mdp.start_probs) * ((pairs >= 0) & ~mdp.terminal)
+        pairs = classes.pairs
+    return visits_from(LinearSystem(model, pairs, gamma), mdp.start_probs) * ~mdp.terminal
 
 
 def stationary_distribution(mdp: MDP, policy: Any) -> Floats:
     """The long-run share of steps taken from each state, beginning at the start. An episode that ends starts again."""
-    policy, model, pairs = chain_of(mdp, policy)
-    classes, start = RecurrentClasses(model, pairs), mdp.start_probs
-    reached = reached_classes(classes, start) if classes.count else classes.states
-    if classes.count == 1 and len(reached):
-        return classes.stationary()[0]
-    visits = visits_from(classes.stopped_at(classes.states), start)
-    if len(reached):  # sooner or later, an episode enters one of the classes and stays
-        shares, entries = classes.stationary()[0], classes.totals(visits)
-        shares[classes.states] *= entries[classes.label]
+    classes = RecurrentClasses(*chain_of(mdp, policy)[1:], mdp.start_probs)
+    shares = classes.shares if classes.count else np.zeros(0)
+    if not classes.converged:
+        raise ValueError(TOO_SLOW)
+    if classes.count == 1:
+        return shares
+    visits = visits_from(classes.stopped_at(classes.states), mdp.start_probs)
+    if classes.count:  # sooner or later, an episode enters one of the classes and stays
+        shares[classes.states] *= classes.totals(visits)[classes.label]
     else:
         shares = visits * ~mdp.terminal
     if not shares.sum() > 0:

@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
+from .._core.bellman import inner
+from .._core.model import Model
 from ..mdp import MDP
+from ..mdp.policies import by_pair
 from ..mdp.storage import Floats, real_array
 from .arguments import model_of
-from .chains import RecurrentClasses, never_ends
-from .evaluation import chain_of, evaluate_policy, reached_classes, visitation, visits_from
+from .chains import RecurrentClasses
+from .evaluation import TOO_SLOW, evaluation_of, visits_from, visits_of
 from .results import q_table
 
 
@@ -61,6 +64,11 @@ def checked_theta(theta: Any, shape: tuple[int, ...], dtype: Any = np.float64) -
     return theta
 
 
+def row_maxima(table: Floats) -> Floats:
+    """NumPy is slow to reduce many short rows."""
+    return (np.asfortranarray(table) if table.shape[1] < 32 else table).max(axis=1)
+
+
 def policy_gradient(
     mdp: MDP, theta: Any, gamma: float | None, *, features: Any = None, temperature: float = 1.0
 ) -> PolicyGradient:
@@ -69,18 +77,19 @@ def policy_gradient(
     The preferences are `theta` itself, of shape (S, A), or `features @ theta` for (S, A, d) features. `gamma=None`
     asks for the reward per step of a task that never ends.
     """
-    model_of(mdp)
-    temperature, allowed = _checks.positive("temperature", temperature), mdp.mask | mdp.terminal[:, None]
+    model, temperature, allowed = model_of(mdp), _checks.positive("temperature", temperature), mdp.mask
+    gamma = None if gamma is None else _checks.fraction("gamma", gamma)
     if features is not None:
         features = feature_array(features, mdp.n_states, mdp.n_actions, mdp)
     theta = checked_theta(theta, allowed.shape if features is None else features.shape[2:])
     with np.errstate(over="ignore", invalid="ignore"):  # a gap that overflows gives the right probability, 0
         preferences = theta if features is None else finite_array("features @ theta", features @ theta)
         preferences = np.where(allowed, preferences, -np.inf)
-        policy = np.exp((preferences - preferences.max(axis=1, keepdims=True)) / temperature)
-    policy /= policy.sum(axis=1, keepdims=True)
+        policy = np.exp((preferences - row_maxima(preferences)[:, None]) / temperature)
+    policy /= np.einsum("sa->s", policy)[:, None]
 
-    value, q, visits = _long_run(mdp, policy) if gamma is None else _from_the_start(mdp, policy, gamma)
+    chain = model.mixed(by_pair(model, policy))
+    value, q, visits = _long_run(mdp, chain) if gamma is None else _from_the_start(mdp, policy, chain, gamma)
     q = np.where(allowed, q, 0)
     # In each state, the sum over actions of q * (the gradient of the probability with respect to the preferences).
     slopes = policy * (q - np.einsum("sa,sa->s", policy, q)[:, None]) / temperature
@@ -91,48 +100,40 @@ def policy_gradient(
 
     def practical() -> Floats:
         try:
-            return weighted_by(visitation(mdp, policy, 1.0))
+            return weighted_by(visits_of(mdp, chain, np.arange(mdp.n_states), 1.0))
         except ValueError as error:
             raise ValueError(f"the practical update is defined only where episodes end, but {error}") from None
 
-    return PolicyGradient(value, weighted_by(visits), policy.copy(), practical)
+    return PolicyGradient(value, weighted_by(visits), policy, practical)
 
 
-def _from_the_start(mdp: MDP, policy: Floats, gamma: float) -> tuple[float, Floats, Floats]:
+def _from_the_start(mdp: MDP, policy: Floats, model: Model, gamma: float) -> tuple[float, Floats, Floats]:
     """The expected return, the action values, and the discounted visits to each state."""
-    evaluation = evaluate_policy(mdp, policy, gamma)
-    value, q = float(mdp.start_probs @ evaluation.values), evaluation.q
-    if gamma == 1 and never_ends(*(chain := chain_of(mdp, policy)[1:])).any():
-        classes = RecurrentClasses(*chain)
-        resting = reached_classes(classes, mdp.start_probs)
-        if not q[resting].any(where=mdp.mask[resting]):  # no choice matters there, so it is as good as an end
-            return value, q, visits_from(classes.stopped_at(classes.states), mdp.start_probs)
-    return value, q, visitation(mdp, policy, gamma)
+    pairs, start = np.arange(mdp.n_states), mdp.start_probs
+    evaluation = evaluation_of(mdp, policy, model, pairs, gamma)
+    value, q = float(inner(start, evaluation.values)), evaluation.q
+    if gamma == 1:
+        classes = RecurrentClasses(model, pairs, start)
+        if not q[classes.states].any(where=mdp.mask[classes.states]):  # no choice matters there: as good as an end
+            return value, q, visits_from(classes.stopped_at(classes.states), start)
+    return value, q, visits_of(mdp, model, pairs, gamma)
 
 
-def _long_run(mdp: MDP, policy: Floats) -> tuple[float, Floats, Floats]:
+def _long_run(mdp: MDP, model: Model) -> tuple[float, Floats, Floats]:
     """The reward per step, the action values up to a constant, and the share of steps taken from each state."""
-    from scipy.sparse.csgraph import dijkstra
-
-    _, model, pairs = chain_of(mdp, policy)
-    classes = RecurrentClasses(model, pairs)
-    starts = np.flatnonzero(mdp.start_probs)
-    reached = np.isfinite(dijkstra(classes.matrix, indices=starts, unweighted=True, min_only=True))
-    for state in np.flatnonzero(reached & model.ends)[:1]:
+    classes = RecurrentClasses(model, np.arange(mdp.n_states), mdp.start_probs)
+    for state in np.flatnonzero((classes.pairs >= 0) & model.ends)[:1]:
         raise ValueError(
             f"gamma=None is for tasks that never end, but an episode can end from state {mdp.states[state]!r}"
         )
-    shares, anchors, system = classes.stationary()
-    if len(homes := anchors[reached[anchors]]) > 1:
+    if classes.count > 1:
+        one, other = (mdp.states[s] for s in np.sort(classes.anchors)[:2])
         raise ValueError(
-            f"gamma=None needs one long run, but the policy can stay for ever around state {mdp.states[homes[0]]!r} "
-            f"or around state {mdp.states[homes[1]]!r}: the model is multichain"
+            f"gamma=None needs one long run, but the policy can stay for ever around state {one!r} "
+            f"or around state {other!r}: the model is multichain"
         )
-    shares *= reached
-    gain = float(shares @ model.reward)
-    excess = model.reward - gain
-    excess[anchors] = 0
-    bias = system.solve(excess)
-    if not system.converged or not np.isfinite(bias).all():
-        raise ValueError("the policy mixes too slowly, or its rewards are too large, for float64 to find its bias")
-    return gain, q_table(mdp, bias, 1.0), shares
+    gain = float(inner(classes.shares, model.reward))
+    bias = classes.relative_values(model.reward - gain)
+    if not classes.converged or not np.isfinite(bias).all():
+        raise ValueError(TOO_SLOW)
+    return gain, q_table(mdp, bias, 1.0), classes.shares

@@ -9,8 +9,8 @@ from .._core.bellman import backup
 from .._progress import Progress
 from ..mdp import MDP
 from ..mdp.storage import Floats, Ints
-from .arguments import MAX_SCHEDULE_ENTRIES, OVERFLOW, model_of, state_values
-from .results import Schedule
+from .arguments import MAX_STEPS_TIMES_STATES, OVERFLOW, model_of, state_values
+from .results import HorizonSolution
 
 
 def bellman_backup(mdp: MDP, values: Any, gamma: float) -> tuple[Floats, Ints]:
@@ -26,13 +26,13 @@ def bellman_backup(mdp: MDP, values: Any, gamma: float) -> tuple[Floats, Ints]:
 
 def backward_induction(
     mdp: MDP, horizon: int, gamma: float = 1.0, *, terminal_values: Any = None, progress: bool = True
-) -> Schedule:
+) -> HorizonSolution:
     """The optimum when there are `horizon` steps to take: values (horizon + 1, S) and policy (horizon, S).
 
     `terminal_values` is what each state is worth when time runs out. An episode that has ended gets none of it.
     """
     model, gamma = model_of(mdp), _checks.fraction("gamma", gamma)
-    horizon = _checks.count("horizon", horizon, 0, MAX_SCHEDULE_ENTRIES // model.n_states)
+    horizon = _checks.count("horizon", horizon, 0, MAX_STEPS_TIMES_STATES // model.n_states)
     values, policy = np.zeros((horizon + 1, model.n_states)), np.empty((horizon, model.n_states), np.int64)
     if terminal_values is not None:
         np.copyto(values[horizon], state_values("terminal_values", mdp, terminal_values), where=~mdp.terminal)
@@ -44,4 +44,4 @@ def backward_induction(
     if not np.isfinite(size):
         raise ValueError(OVERFLOW)
     steps = horizon if gamma == 1 else min(horizon, 1 / (1 - gamma))
-    return Schedule(mdp, gamma, values, policy, 2 * model.rounding * size * steps, horizon)
+    return HorizonSolution(mdp, gamma, values, policy, 2 * model.rounding * size * steps, horizon)

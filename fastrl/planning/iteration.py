@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.bellman import Sweeper
+from .._core.bellman import Sweeper, advantage_range
 from .._core.graphs import absorbing, search_back
 from .._core.model import Model
 from .._progress import Progress
@@ -15,12 +15,12 @@ from ..mdp.policies import of_pairs
 from ..mdp.storage import Bools, Floats, Ints
 from .arguments import OVERFLOW
 from .bounds import change_range, cost_bound, error_range, span_bound
-from .chains import RecurrentClasses, advantages, never_ends
+from .chains import RecurrentClasses, never_ends
 from .episodic import NoFiniteValue, states_that_can_end, way_out
 from .linear import EPSILON, LinearSystem
 
 DEFAULT_MAX_ITER = 10_000_000
-LONG_EPISODE, LONGEST_EPISODE = 1e7, 1e12  # steps
+DAWDLING, LONG_EPISODE, LONGEST_EPISODE = 1e3, 1e7, 1e12  # steps
 MAX_ROUGH_EVALUATIONS = 200  # of policies that take longer still
 
 
@@ -53,6 +53,7 @@ class Solver:
         self.direct = False  # whether the last policy's equations needed sparse LU
         self.exact = True  # whether solving them again would change nothing
         self.may_gain = False  # whether some cycle may earn reward for ever
+        self.may_hurry, self.step_cost = False, 0.0  # see `evaluate`
         self.order: Any = None  # of the states, for Gauss-Seidel
         self.depth = 0  # how many steps that order spans
         if gamma == 1:
@@ -62,7 +63,7 @@ class Solver:
 
     def iterate(self, method: Callable[["Solver"], Iterator[int]]) -> None:
         """Run until the answer is proven, or cannot get better. Each yield gives the iterations to count."""
-        sweeper, least, last_gain = self.sweeper, math.inf, 0
+        sweeper, least, last_gain, tried_at_floor = self.sweeper, math.inf, 0, False
         for sweeps, count in enumerate(method(self)):
             sweeper.improve()
             self.iterations += count
@@ -74,28 +75,35 @@ class Solver:
                 least, last_gain = residual, sweeps
             # Rounding can keep the values moving for ever.
             noise = self.model.rounding * sweeper.size * self.noise_gain
-            stalled = residual <= EPSILON * sweeper.size or (residual <= 4 * noise and sweeps > 1.25 * last_gain + 20)
+            stalled = residual <= EPSILON * sweeper.size + 2 * self.step_cost
+            stalled |= residual <= 4 * noise and sweeps > 1.25 * last_gain + 20
             stalled |= self.rough_evaluations > MAX_ROUGH_EVALUATIONS
             out_of_time = self.iterations >= self.max_iter
-            if (stalled or out_of_time or residual * self.steps <= self.tol) and self.conclude(stalled, out_of_time):
+            at_floor = self.gamma < 1 and not tried_at_floor and residual <= self.model.rounding * sweeper.size
+            tried_at_floor |= at_floor
+            worth_proving = stalled or out_of_time or at_floor or residual * self.steps <= self.tol
+            if worth_proving and self.conclude(stalled, out_of_time, at_floor):
                 return
             self.progress.update(self.iterations, residual=residual)
         sweeper.improve()
         self.conclude(stalled=True, out_of_time=True)
 
-    def conclude(self, stalled: bool, out_of_time: bool) -> bool:
-        """Find the error bound. Returns whether to stop, and if so leaves the answer in the sweeper."""
+    def conclude(self, stalled: bool, out_of_time: bool, at_floor: bool = False) -> bool:
+        """Find the error bound. Returns whether to stop, and if so leaves the answer in the sweeper.
+
+        `at_floor` says that the residual is as small as the rounding that the cheap proof allows for.
+        """
         if self.gamma == 1:
             return self.conclude_undiscounted(stalled, out_of_time)
         self.error_bound, shift = span_bound(self.sweeper)
         at_limit = stalled or self.residual * self.steps <= self.tol / 4  # more sweeps would not help
-        if self.error_bound <= self.tol or at_limit:
+        if self.error_bound <= self.tol or at_limit or at_floor:
             self.sweeper.shift(shift)
             if self.error_bound > self.tol:
                 if not out_of_time and np.abs(self.sweeper.values).max() < self.sweeper.size / 4:
                     return False  # the limit came from starting values that were far too large
-                self.tighten(final=True)
-            return True
+                self.tighten(final=True, last_try=True)
+            return self.error_bound <= self.tol or at_limit or out_of_time
         if out_of_time:
             self.error_bound = span_bound(self.sweeper, shifted=False)[0]
         return out_of_time
@@ -109,15 +117,16 @@ class Solver:
                 self.restarts += stalled
                 self.evaluate()  # the values were too high for a cycle to look as bad as it is
                 return False
-            self.tighten(final=stalled)
+            self.tighten(final=stalled, last_try=stalled or out_of_time)
         if self.error_bound <= self.tol or stalled or out_of_time:
             return True
         self.steps = max(2 * self.steps, min(self.error_bound / self.residual, 30 * self.steps))
         return False
 
-    def tighten(self, final: bool) -> None:
+    def tighten(self, final: bool, last_try: bool) -> None:
         """Try the dearest proof. If the run is over, it also corrects the values."""
-        errors = error_range(self.sweeper, self.reward_error, self.tol)
+        useless = math.inf if last_try else 30 * self.tol
+        errors = error_range(self.sweeper, self.reward_error, self.tol, self.noise_gain, useless)
         if errors is None:
             return
         low, high = errors
@@ -138,15 +147,22 @@ class Solver:
             return False
         if self.may_gain:
             classes, reward = RecurrentClasses(self.model, pairs), of_pairs(self.model.reward, pairs)
-            shares, anchors, _ = classes.stationary()
+            shares = classes.shares
             gaining = classes.totals(shares * reward) > 1e-13 * classes.totals(shares * np.abs(reward))
             if gaining.any():
-                raise NoFiniteValue(int(anchors[gaining][0]), "a policy can return to it for ever, earning reward")
+                raise NoFiniteValue(
+                    int(classes.anchors[gaining][0]), "a policy can return to it for ever, earning reward"
+                )
         pairs[trapped] = self.ending_pairs[trapped]
         return True
 
     def evaluate(self, quick: bool = False, tol: float = 0.0) -> LinearSystem:
-        """Set the values to those of the policy. With `quick`, a hard system leaves them as they were."""
+        """Set the values to those of the policy. With `quick`, a hard system leaves them as they were.
+
+        Where steps are free, rounding can break ties in favour of policies that put off the end for ages, and whose
+        values float64 cannot find. So once episodes grow long, the solver hurries: each step costs a few times its
+        rounding. The proof is still about the true model.
+        """
         sweeper = self.sweeper
         if self.gamma == 1:
             self.make_policy_end()
@@ -157,18 +173,20 @@ class Solver:
             steps = system.solve(live.astype(float), tol=0.1, quick=quick)
             if quick and not system.converged:
                 return system
-            longest = steps.max() if steps.min() > -1 else math.inf
+            longest = steps.max() if system.converged and steps.min() > -1 else math.inf
             self.noise_gain = max(self.noise_gain, min(longest, LONG_EPISODE))
         self.exact = longest < LONG_EPISODE
+        if self.step_cost or (self.may_hurry and longest > DAWDLING):
+            self.step_cost = 32 * self.model.rounding * sweeper.size
         if self.exact:
-            values = system.solve(
-                of_pairs(self.model.reward, sweeper.pairs), guess=sweeper.values, tol=tol, quick=quick
-            )
+            reward = of_pairs(self.model.reward, sweeper.pairs) - self.step_cost * live
+            values = system.solve(reward, guess=sweeper.values, tol=tol, quick=quick)
         else:  # every step would add its rounding to the values, so solve for a small correction instead
             if not longest < LONGEST_EPISODE:  # even that is mostly rounding: look only so far ahead
                 system = LinearSystem(self.model, sweeper.pairs, 1 - 1 / LONGEST_EPISODE, system.direct, self.order)
                 self.rough_evaluations += 1
-            values = sweeper.values + system.solve(advantages(self.model, sweeper.pairs, sweeper.values, self.gamma))
+            lows, highs = (of_pairs(a, sweeper.pairs) for a in advantage_range(self.model, sweeper.values, self.gamma))
+            values = sweeper.values + system.solve((lows + highs) / 2 - self.step_cost * live)
         self.direct = system.direct
         if system.converged or not quick:
             if not np.isfinite(values).all():

@@ -11,13 +11,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._core.bellman import Sweeper, inner
-from .._core.graphs import successors_first
-from .._core.linear import Band, Split, solve_paths
+from .._core.graphs import search_forward
+from .._core.linear import Band, Split, arrivals, solve_paths
 from .._core.model import Model
 from ..mdp.policies import to_matrix
 from ..mdp.storage import Floats, Ints
 
 EPSILON = float(np.finfo(float).eps)
+SWEEPS_PER_CHECK = 4
 FIRST_ROUND = 25  # Krylov iterations, which are enough for a chain that mixes fast
 MAX_ROUNDS = 10  # each twice as long as the one before
 MANY_STATES = 250_000  # above this, the memory of a Krylov solve is not spent lightly
@@ -56,9 +57,15 @@ class LinearSystem:
         if self.model.longest_row <= 1 and not transposed:
             self.cost += 4 * self.model.policy_cost
             return solve_paths(self.model, self.pairs, self.gamma, b)
-        if not (transposed or self.direct or self.narrow_band) and (swept := self.sweep(b, guess, tol)) is not None:
-            self.converged = True
-            return swept
+        if not (self.direct or self.narrow_band):
+            endless = self.gamma < 1 and not self.model.leaks and self.pairs.min() >= 0
+            if transposed:  # with the right total, which sweeps keep, the slowest part of the error is 0
+                swept = self.sweep_forward(b, b / (1 - self.gamma) if endless else b, tol)
+            else:
+                swept = self.sweep(b, guess, tol, endless)
+            if swept is not None:
+                self.converged = True
+                return swept
         if self.band:
             self.converged = True
             self.cost += self.band.cost / 4
@@ -70,30 +77,50 @@ class LinearSystem:
             )
         return x
 
-    def sweep(self, b: Floats, x: Floats | None, tol: float) -> Floats | None:
-        """The solution by plain sweeps, which copy little and use every core; None once they are seen to be slow."""
-        model, gamma, live = self.model, self.gamma, self.pairs >= 0
-        if b[~live].any():
+    def sweep(self, b: Floats, guess: Floats | None, tol: float, endless: bool) -> Floats | None:
+        """The solution by plain sweeps, which copy little and use every core; None once they are seen to be slow.
+
+        If the chain is `endless`, the error that all states share is known. With gamma = 1 too, it is left in.
+        """
+        model, gamma, stopped = self.model, self.gamma, self.pairs < 0
+        if b[stopped].any():
             return None
-        reward = np.zeros(model.n_pairs)
-        reward[self.pairs[live]] = b[live]
-        sweeper, before = (
-            Sweeper(model.with_rewards(reward), gamma, None if x is None else x * live, self.pairs),
-            math.inf,
-        )
-        endless = gamma < 1 and not model.leaks and live.all()  # then the error that all states share is known
+        sweeper = Sweeper(model, gamma, None if guess is None else guess * ~stopped, self.pairs, b)
+        before = math.inf
         while True:
-            sweeper.follow(4)
-            self.cost += 4 * model.policy_cost
+            sweeper.follow(SWEEPS_PER_CHECK)
+            self.cost += SWEEPS_PER_CHECK * model.policy_cost
             common = (sweeper.low + sweeper.high) / 2 if endless else 0.0
-            error, shift = max(sweeper.high - common, common - sweeper.low), common and common * gamma / (1 - gamma)
+            error = max(sweeper.high - common, common - sweeper.low)
+            shift = common * gamma / (1 - gamma) if gamma < 1 else 0.0
             sweeper.shift(shift)
-            slow, before = not error < before / 3, error
-            goal = max(tol, (2 * model.rounding if slow else 2 * EPSILON) * sweeper.size)
-            if error <= goal < math.inf and abs(shift) <= sweeper.size / 2:
+            slow, before = not error < before * self.slowest_decay, error
+            if self.is_settled(error, sweeper.size, tol, slow) and abs(shift) <= sweeper.size / 2:
                 return sweeper.values
             if slow:
                 return None
+
+    def sweep_forward(self, b: Floats, x: Floats, tol: float) -> Floats | None:
+        """The same for the transposed equations, from x."""
+        before = math.inf
+        while True:
+            for _ in range(SWEEPS_PER_CHECK):
+                previous, x = x, arrivals(self.model, self.pairs, self.gamma, x)
+                x += b
+            error = np.abs(x - previous).max()
+            slow, before = not error < before * self.slowest_decay, error
+            if self.is_settled(error, np.abs(x).max(), tol, slow):
+                return x
+            if slow:
+                return None
+
+    @property
+    def slowest_decay(self) -> float:
+        """Of the error, from check to check. On short rows, a Krylov step costs as much as a dozen sweeps."""
+        return 0.7 if self.model.policy_cost < 20 * self.model.n_states else 1 / 3
+
+    def is_settled(self, error: float, size: float, tol: float, slow: bool) -> bool:
+        return error <= max(tol, (2 * self.model.rounding if slow else 2 * EPSILON) * size) < math.inf
 
     def refine(self, b: Floats, x: Floats, transposed: bool, tol: float, quick: bool) -> Floats:
         """Correct x by the solution for its residual, again and again."""
@@ -134,7 +161,7 @@ class LinearSystem:
     @cached_property
     def order(self) -> Any:
         """In this order, Gauss-Seidel solves whatever has no cycles in one sweep."""
-        return successors_first(self.model, self.pairs)
+        return search_forward(self.model, self.pairs)[0]
 
     @cached_property
     def matrix(self) -> Any:

@@ -14,6 +14,8 @@ from .iteration import Solver
 from .linear import MANY_STATES, LinearSystem
 
 FEW_STATES = 1500  # with fewer, to order them costs more than it saves
+DEEP = 100  # steps across the graph
+SHORT_HORIZON = 300  # steps
 FOLLOWS = 12  # sweeps under the policy after each greedy one, in Gauss-Seidel
 
 
@@ -27,13 +29,15 @@ def modified_policy_iteration(solver: Solver, evaluation_sweeps: int) -> Iterato
         sweeper.follow(evaluation_sweeps)
     # Values that are far too high fall only by a cycle's cost each sweep. Once news of the endings has had time to
     # reach every state, a greedy policy that still cycles shows that, and any policy that ends gives better values.
-    patience = 2 * solver.model.n_states + 1000 if solver.gamma == 1 else math.inf
+    patience, earlier = 2 * solver.model.n_states + 1000 if solver.gamma == 1 else math.inf, math.inf
     while True:
         yield 1
         if solver.iterations >= patience:
-            patience *= 2
             if solver.make_policy_end():
                 solver.evaluate()
+            elif solver.may_hurry and -sweeper.low > max(sweeper.high, earlier / 8):
+                return  # a cycle that is all but free holds the values up, so they must come from below
+            patience, earlier = 2 * solver.iterations, solver.residual
         sweeper.follow(evaluation_sweeps)
 
 
@@ -75,7 +79,7 @@ def adaptive(solver: Solver) -> Iterator[int]:
         yield from cheap_evaluations(solver)
     elif solver.gamma == 1 and not solver.given_values:  # greed for the first reward may take ages to end an episode
         solver.sweeper.pairs[:] = solver.ending_pairs
-    yield from quick_exact_evaluations(solver)
+    yield from middle_ways(solver)
     yield from exact_evaluations(solver, quick=False)
 
 
@@ -114,14 +118,15 @@ def heads_for_goal(solver: Solver) -> bool:
     return solver.depth >= 20
 
 
-def follow_policy(solver: Solver) -> bool:
+def follow_policy(solver: Solver, patience: int = 1) -> bool:
     """Sweep under the policy for as long as that pays. Returns whether a few hundred sweeps would evaluate it fully."""
     sweeper, model = solver.sweeper, solver.model
-    final = max(solver.tol / solver.steps / 3, model.rounding * sweeper.size)
+    final = max(solver.tol / solver.steps / 3, model.rounding * sweeper.size / 2)
     share = sweeper.switched / model.n_states  # while many states still switch, precision would be wasted
     span, goal = solver.residual, max(solver.residual * min(0.1, 3 * share**2), final)
-    budget = 12 + model.sweep_cost // model.policy_cost // 3
-    sweeps, extrapolate = 3, Extrapolation()
+    budget = patience * (12 + model.sweep_cost // model.policy_cost // 3)
+    long_rows = model.policy_cost > 50 * model.n_states + 200_000  # then to extrapolate costs less than a sweep
+    sweeps, most, extrapolate = 1 if long_rows else 3 * patience, 1 if long_rows else 10 * patience, Extrapolation()
     while True:
         sweeper.follow(sweeps)
         budget -= sweeps
@@ -132,31 +137,46 @@ def follow_policy(solver: Solver) -> bool:
         rate = math.log(before / span) / sweeps if 0 < span < before else 1e-9
         mixes_fast = math.log(span / final) < 400 * rate
         long_tail = 100 if model.n_states > MANY_STATES else 20  # sweeps; to skip them takes memory
-        if share < 0.001 and math.log(span / goal) > long_tail * rate:
+        if long_rows or ((share < 0.001 or patience > 1) and math.log(span / goal) > long_tail * rate):
             change = sweeper.values - sweeper.previous
             span *= extrapolate(sweeper.values, change if model.leaks else change - change.mean())
         if budget <= 0 and not (mixes_fast and share < 0.001):
             return mixes_fast
-        sweeps = min(max(math.ceil(math.log(span / goal) / rate), 1), max(budget, 10), 4 * sweeps)
+        sweeps = min(max(math.ceil(math.log(span / goal) / rate), 1), most, 4 * sweeps)
         solver.progress.update(solver.iterations, residual=span)
 
 
-def quick_exact_evaluations(solver: Solver) -> Iterator[int]:
-    """Solve each policy's equations if that is easy. If not, try Gauss-Seidel."""
-    model = solver.model
+def middle_ways(solver: Solver) -> Iterator[int]:
+    """Solve each policy's equations if that is easy. If not, try many sweeps, plain or by Gauss-Seidel."""
+    model, pairs = solver.model, solver.sweeper.pairs
     if model.longest_row <= 1:  # every system is easy
         return
     if heads_for_goal(solver):
-        band = Band.factor(model, solver.sweeper.pairs, solver.gamma, narrow_band_cost(solver), solver.order)
+        if not Band.factor(model, pairs, solver.gamma, narrow_band_cost(solver), solver.order):
+            yield from sweeps_in_order(solver)
+        return
+    large, discounted = model.n_states > MANY_STATES, solver.gamma < 1 and not solver.all_but_undiscounted
+    if large:
+        solver.find_order()
+    if not large or not (discounted or solver.depth >= DEEP):  # Krylov iteration takes memory, and is slow if deep
+        yield from exact_evaluations(solver, quick=True)
+        solver.find_order()
+    if LinearSystem(model, pairs, solver.gamma, band_order=solver.order).band:
+        return
+    if discounted and (solver.depth < DEEP or (solver.steps <= SHORT_HORIZON and not large)):
+        yield from long_evaluations(solver)
     else:
-        if model.n_states > MANY_STATES:
-            solver.find_order()
-        if model.n_states <= MANY_STATES or solver.depth < 100:  # Krylov iteration is slow on a deep graph
-            yield from exact_evaluations(solver, quick=True)
-            solver.find_order()
-        band = LinearSystem(model, solver.sweeper.pairs, solver.gamma, band_order=solver.order).band
-    if not band:
         yield from sweeps_in_order(solver)
+
+
+def long_evaluations(solver: Solver) -> Iterator[int]:
+    """Modified policy iteration with many sweeps, which are cheap and use every core, while the residual falls."""
+    earlier = math.inf
+    while solver.residual < earlier / 4:
+        earlier = solver.residual
+        for _ in range(12):
+            follow_policy(solver, patience=8)
+            yield 1
 
 
 def sweeps_in_order(solver: Solver) -> Iterator[int]:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,9 +34,8 @@ def q_table(mdp: MDP, values: Floats, gamma: float) -> Floats:
     return mdp._by_action(q, missing=-np.inf, terminal=0.0)
 
 
-def action_label(mdp: MDP, policy: Any, state: Hashable) -> Any:
-    s = mdp.state_index(state)
-    if mdp.terminal[s]:
+def action_label(mdp: MDP, policy: Any, s: int) -> Any:
+    if mdp._storage.terminal[s]:
         return None
     if policy.ndim == 1:
         return mdp.actions[policy[s]]
@@ -44,10 +43,16 @@ def action_label(mdp: MDP, policy: Any, state: Hashable) -> Any:
 
 
 def table_rows(mdp: MDP, values: Floats, policy: Any) -> list[Row]:
-    return [Row(s, action_label(mdp, policy, s), v) for s, v in zip(mdp.states, values.tolist(), strict=True)]
+    if policy.ndim == 1:
+        actions = list(map(mdp.actions.__getitem__, policy.tolist()))
+        for s in np.flatnonzero(mdp.terminal).tolist():
+            actions[s] = None
+    else:
+        actions = [action_label(mdp, policy, s) for s in range(mdp.n_states)]
+    return list(map(partial(tuple.__new__, Row), zip(mdp.states, actions, values.tolist(), strict=True)))
 
 
-def summary(result: "Evaluation | Schedule", values: Floats, *facts: str) -> str:
+def summary(result: "Evaluation | HorizonSolution", values: Floats, *facts: str) -> str:
     size = f"{result.mdp.n_states:,} states"
     span = f"values {values.min():.6g} to {values.max():.6g}"
     return f"<{type(result).__name__}: {', '.join([size, *facts, span])}, error at most {result.error_bound:.2g}>"
@@ -71,6 +76,7 @@ class Evaluation:
         return q_table(self.mdp, self.values, self.gamma)
 
     def value(self, state: Hashable) -> float:
+        """The value of the state with this label."""
         return float(self.values[self.mdp.state_index(state)])
 
 
@@ -88,7 +94,7 @@ class Solution(Evaluation):
 
     def action(self, state: Hashable) -> Any:
         """The label of the policy's action, or None in a terminal state."""
-        return action_label(self.mdp, self.policy, state)
+        return action_label(self.mdp, self.policy, self.mdp.state_index(state))
 
     def table(self) -> list[Row]:
         """A (state, action, value) for each state, in labels. `pandas.DataFrame` takes it as it is."""
@@ -111,7 +117,7 @@ class AverageReward(Solution):
 
 
 @dataclass(eq=False, repr=False)
-class Schedule:
+class HorizonSolution:
     """The optimum over a finite horizon: values[t] and policy[t] hold once t steps have been taken."""
 
     mdp: MDP
@@ -128,15 +134,25 @@ class Schedule:
     @cached_property
     def q(self) -> Floats:
         """(horizon, S, A) action values."""
-        tables = [q_table(self.mdp, values, self.gamma) for values in self.values[1:]]
-        return np.array(tables).reshape(-1, self.mdp.n_states, self.mdp.n_actions)
+        q = np.empty((*self.policy.shape, self.mdp.n_actions))
+        for t, values in enumerate(self.values[1:]):
+            q[t] = q_table(self.mdp, values, self.gamma)
+        return q
 
     def value(self, state: Hashable, t: int = 0) -> float:
-        return float(self.values[_checks.count("t", t, 0), self.mdp.state_index(state)])
+        """The value of the state with this label, once `t` steps have been taken."""
+        return float(at_step(self.values, t)[self.mdp.state_index(state)])
 
     def action(self, state: Hashable, t: int = 0) -> Any:
-        return action_label(self.mdp, self.policy[_checks.count("t", t, 0)], state)
+        """The label of the action to take at step `t`, or None in a terminal state."""
+        return action_label(self.mdp, at_step(self.policy, t), self.mdp.state_index(state))
 
     def table(self, t: int = 0) -> list[Row]:
-        t = _checks.count("t", t, 0)
-        return table_rows(self.mdp, self.values[t], self.policy[t])
+        """A (state, action, value) for each state at step `t`, in labels."""
+        return table_rows(self.mdp, at_step(self.values, t), at_step(self.policy, t))
+
+
+def at_step(rows: Any, t: int) -> Any:
+    if _checks.count("t", t, 0) >= len(rows):
+        raise IndexError(f"t must be less than {len(rows):,} with this horizon, not {t:,}")
+    return rows[t]

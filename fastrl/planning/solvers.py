@@ -15,7 +15,7 @@ from ..mdp.policies import policy_pairs
 from ..mdp.storage import Floats, Ints, owners
 from . import methods
 from .arguments import model_of, no_finite_value, state_values
-from .episodic import Merger, NoFiniteValue, end_components
+from .episodic import Merger, NoFiniteValue, end_components, free_steps
 from .iteration import Solver
 from .results import Solution, warn_unconverged
 
@@ -116,7 +116,7 @@ def total_reward(
     model: Model, values: Floats | None, pairs: Ints | None, start: Callable[..., Solver], method: Method
 ) -> tuple[Solver, Floats, Ints]:
     """Solve with gamma = 1, after merging the cycles that pay nothing."""
-    inside, group = end_components(model, model.reward == 0)
+    inside, group = end_components(model, free_steps(model))
     if not inside.any():
         return without_free_cycles(model, values, pairs, start, method)
     merger = Merger(model, inside, group, may_rest=True)
@@ -154,6 +154,24 @@ def without_free_cycles(
             solver.iterate(method)
             values, pairs = merger.expand(solver.sweeper.values, solver.sweeper.pairs)
             return solver, best + values, pairs
-    solver = start(model, values, pairs)
-    solver.iterate(method)
+    solver = best_attempt(model, values, pairs, start, method)
     return solver, solver.sweeper.values, solver.sweeper.pairs
+
+
+def best_attempt(
+    model: Model, values: Floats | None, pairs: Ints | None, start: Callable[..., Solver], method: Method
+) -> Solver:
+    """Where steps can be free, a run that stalls starts again from below V*: first in a hurry, and then in none."""
+    best = solver = start(model, values, pairs)
+    solver.may_hurry = bool(free_steps(model).any())
+    solver.iterate(method)
+    for may_hurry in (True, False) if solver.may_hurry else ():
+        if best.error_bound <= best.tol or best.iterations >= best.max_iter or not (may_hurry or solver.step_cost):
+            break
+        solver = start(model, None, None)
+        solver.may_hurry, solver.iterations = may_hurry, best.iterations
+        solver.evaluate()
+        solver.iterate(method)
+        best = solver if solver.error_bound < best.error_bound else best
+        best.iterations = solver.iterations
+    return best

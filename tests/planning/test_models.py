@@ -247,3 +247,49 @@ def test_maze_slip():
 def test_bad_maze_text(text, message):
     with pytest.raises(ValueError, match=message):
         rl.envs.maze(text)
+
+
+def test_what_is_given_by_label_is_read_by_label():
+    P, backwards = np.full((3, 1, 3), 1 / 3), [2, 1, 0]
+    for terminal in (pd.Series([True, False, False], backwards), {0: False, 2: True}, pd.Series([2]), np.array(2)):
+        assert MDP.from_arrays(P, [0, 0, 0], terminal=terminal).terminal.tolist() == [False, False, True]
+    for values in (pd.Series([7, 0, 0], backwards), {2: 7}):
+        plan = rl.backward_induction(MDP.from_arrays(P, [0, 0, 0]), 0, terminal_values=values)
+        assert plan.values.tolist() == [[0, 0, 7]]
+    with pytest.raises(ValueError, match="label 1 is given twice"):
+        MDP.from_arrays(P, [0, 0, 0], start_probs=pd.Series([0.5, 0.5], [1, 1]))
+    # An index that only counts the rows names no state.
+    mdp = MDP.from_transitions(
+        ["a"], [0], ["b"], [1], [0], terminal=pd.Series([False, True]), start_probs=pd.Series([1, 0])
+    )
+    assert mdp.terminal.tolist() == [False, True] and mdp.start_probs.tolist() == [1, 0]
+
+
+def test_a_masked_array_is_refused():
+    with pytest.raises(ValueError, match="R is a masked array"):
+        MDP.from_arrays(np.ones((1, 2, 1)), np.ma.masked_array([[0, 9]], [[False, True]]))
+
+
+@pytest.mark.parametrize("grow", [lambda s: (*s, 0), lambda s: (s,), lambda s: (s[0] * 16,)])
+def test_labels_that_grow_for_ever_are_refused(grow):
+    with pytest.raises(ValueError, match="keep growing"):
+        MDP.from_function(lambda s, a: [(1, grow(s), 0)], actions=[0], start=(1,))
+
+
+def test_an_error_in_the_users_function_names_the_state():
+    def outcomes(state, action):
+        yield 1, state - 1, 1 / state
+
+    with pytest.raises(ZeroDivisionError, match="outcomes of state 0, action 'go'"):
+        MDP.from_function(outcomes, actions=["go"], start=2)
+    with pytest.raises(TypeError, match="actions of state 2"):
+        MDP.from_function(outcomes, actions=lambda state: None, start=2)
+
+
+def test_corrupt_matrices_that_scipy_does_not_check():
+    columns, lists = sp.csc_array((2, 2)), sp.lil_array(np.eye(2))
+    columns.indptr[1] = 10**6
+    lists.data[1] += [0.0] * 1000
+    for matrix in (columns, lists):
+        with pytest.raises(ValueError, match="corrupt"):
+            MDP.from_arrays(matrix, [0, 0])

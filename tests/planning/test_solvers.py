@@ -42,6 +42,7 @@ def corridor(n, slip):
         ("inventory", (200, 30), 0.995),
         ("queue", (3000,), 0.999),
         ("tandem_queues", (50,), 0.99),
+        ("three_queues", (22,), 0.995),
         ("savings", (60,), 0.98),
         ("pendulum", (40,), 0.99),
     ],
@@ -103,12 +104,66 @@ def test_a_start_policy_that_takes_ages_to_end():
     assert best.values[0] == pytest.approx(-(n - 1) / 0.6 + 5 / 9, abs=1e-6)
 
 
-@pytest.mark.filterwarnings("ignore::fastrl.ConvergenceWarning")
-@pytest.mark.parametrize("seed", range(8))
+def lake(size, frozen, seed):
+    return MDP.from_gymnasium(gym.make("FrozenLake-v1", desc=generate_random_map(size, frozen, seed)))
+
+
+@pytest.mark.parametrize("seed", range(4))
 def test_lakes_on_which_a_policy_can_dawdle_for_ages(seed):
-    mdp = MDP.from_gymnasium(gym.make("FrozenLake-v1", desc=generate_random_map(32, 0.9, seed)))
-    best, impatient = rl.solve(mdp, 1), rl.solve(mdp, 1 - 1e-7)
-    assert (impatient.values - 1e-6 <= best.values).all() and best.values.max() < 1 + 1e-6 and best.iterations < 500
+    mdp = lake(50, 0.9, seed)
+    best, impatient = rl.solve(mdp, 1), rl.solve(mdp, 1 - 1e-11)
+    assert (impatient.values - 2e-6 <= best.values).all() and (best.values <= impatient.values + 3e-6).all()
+    assert np.abs(rl.evaluate_policy(mdp, best.policy, 1).values - best.values).max() <= 2 * best.error_bound
+
+
+@pytest.mark.parametrize("solver", [rl.solve, rl.value_iteration, rl.policy_iteration, rl.modified_policy_iteration])
+def test_a_trap_that_holds_up_values_which_start_too_high(solver):
+    """To go left is to dawdle for 4^60 steps and end with nothing. Any state may instead stop, for a prize."""
+    n, prize = 61, np.linspace(0.5, 0.1, 61)
+    P = np.zeros((n, 2, n))
+    P[:, 0], P[:, 1, -1] = corridor(n, 0.2)[::2].toarray(), 1
+    mdp = MDP.from_arrays(P, np.stack([np.zeros(n), prize], axis=1), terminal=[n - 1])
+    best = solver(mdp, 1, initial_values=np.ones(n))
+    assert np.abs(best.values[:45] - 0.5).max() <= best.error_bound + 1e-9 and best.iterations < 20_000
+    assert_allclose(rl.evaluate_policy(mdp, best.policy, 1).values, best.values, rtol=0, atol=2e-6)
+
+
+@pytest.mark.parametrize("solver", [rl.solve, rl.value_iteration, rl.policy_iteration, rl.modified_policy_iteration])
+def test_rewards_in_the_millions_are_proven(solver):
+    P, R = problems["random_sparse"](200, 3, 3)
+    best, small = solver(MDP.from_arrays(P, R * 2**20), 0.99), rl.solve(MDP.from_arrays(P, R), 0.99, tol=1e-12)
+    assert np.abs(best.values - small.values * 2**20).max() <= best.error_bound + small.error_bound * 2**20
+
+
+def test_a_gain_is_proven_although_the_bias_is_huge():
+    P, R = problems["queue"](300, cap=300)
+    best = rl.solve_average_reward(MDP.from_arrays(P, R * 2**20))
+    assert best.gain / 2**20 == pytest.approx(rl.solve_average_reward(MDP.from_arrays(P, R)).gain, rel=1e-12)
+    assert np.abs(best.values).max() > 1e9
+
+
+def test_two_wells_that_the_chain_all_but_never_crosses_between():
+    mdp, apart = MDP.from_arrays(corridor(200, 0.2), np.arange(200)), (np.arange(200) >= 100).astype(int)
+    shares = rl.stationary_distribution(mdp, apart)
+    assert_allclose(shares[:100], 0.375 * 0.25 ** np.arange(100))
+    assert_allclose(shares, shares[::-1])
+    with pytest.warns(rl.ConvergenceWarning, match="mixes too slowly"):
+        assert rl.evaluate_average_reward(mdp, apart).gain == pytest.approx(99.5)
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"), [("random_sparse", (700, 2, 4)), ("tandem_queues", (26,)), ("dense", (300, 2))]
+)
+def test_the_long_run_matches_its_equations(name, sizes):
+    mdp = MDP.from_arrays(*problems[name](*sizes))
+    policy = np.random.default_rng(0).dirichlet(np.ones(2), mdp.n_states)
+    (chain, rewards), shares = mdp.chain(policy), rl.stationary_distribution(mdp, policy)
+    assert_allclose(shares @ chain, shares, rtol=0, atol=1e-14)
+    result = rl.evaluate_average_reward(mdp, policy)
+    assert result.gain == pytest.approx(shares @ rewards) and abs(shares @ result.values) < 1e-8
+    assert_allclose(result.gain + result.values, rewards + chain @ result.values, rtol=0, atol=1e-9)
+    visits = rl.visitation(mdp, policy, 0.99)
+    assert_allclose(visits - 0.99 * visits @ chain, mdp.start_probs, rtol=0, atol=1e-13)
 
 
 def test_named_solvers_count_their_own_steps():
@@ -136,7 +191,7 @@ def test_extreme_numbers_that_do_not_matter(solver):
 
 def test_high_discounts():
     shop = MDP.from_arrays(*problems["inventory"](100, 30))
-    assert rl.solve(shop, 0.9999, tol=2e-6).converged
+    assert rl.solve(shop, 0.9999).converged
     assert rl.solve(rl.envs.small_grid(), 1 - 1e-15).values.min() == pytest.approx(-3)
     with pytest.warns(rl.ConvergenceWarning, match="float64"):
         assert not rl.solve(shop, 1 - 1e-12).converged
@@ -222,6 +277,7 @@ def test_stationary_distribution_whose_first_state_is_all_but_never_seen():
         (lambda m: MDP.from_transitions([0], [0], [0], [1], [0], states=3.0), TypeError, "states must be"),
         (lambda m: MDP.from_transitions([0], [0], [0], [1], [0], actions=[[0]]), TypeError, "actions must be"),
         (lambda m: rl.backward_induction(m, 10**12), ValueError, "horizon"),
+        (lambda m: rl.backward_induction(m, 3).action(0, 3), IndexError, "less than 3"),
     ],
 )
 def test_bad_arguments(call, error, message):
