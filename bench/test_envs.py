@@ -72,7 +72,12 @@ def test_to_gymnasium(race, env_id):
 
 @pytest.mark.parametrize("env_id", TWINS)
 def test_rollout_of_twin(race, env_id):
-    race(lambda: rl.rollout(env_id, steps=200_000, seed=0), per=200_000)
+    race(lambda: rl.rollout(env_id, steps=100_000, seed=0), per=100_000)
+
+
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Acrobot-v1", "Taxi-v4"])
+def test_make(race, env_id):
+    race(lambda: rl.make(env_id), {"Gymnasium": lambda: gym.make(env_id)}, rounds=3)
 
 
 def reset_drift(state, params, rng):

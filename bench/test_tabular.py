@@ -98,6 +98,11 @@ def test_tile_coded_sarsa(race, lam):
     race(lambda: rl.Sarsa(env, **options).learn(steps, progress=False), baselines, target=2, per=steps, rounds=5)
 
 
+def test_policy_of_a_large_table(race):
+    agent = rl.QLearning(random_model(100_000, 4, 5)[0], initial_values=np.random.default_rng(0).random((100_000, 4)))
+    race(lambda: agent.policy, {"argmax": lambda: agent.q.argmax(1)}, per=100_000)
+
+
 @pytest.mark.parametrize("name", ["QLearning", "Sarsa", "DynaQ", "MCControl", "TDPrediction", "MCPrediction"])
 def test_make_an_agent_and_learn_100_steps(race, name):
     mdp, agent = rl.MDP.from_gymnasium("FrozenLake-v1"), getattr(rl, name)

@@ -70,7 +70,11 @@ cdef class Reader:
             return False
         for i in range(len(self.parts)):
             reader = <Reader>self.parts[i]
-            if not reader.fill(value.get(self.keys[i]) if self.keys else (<tuple>value)[i], row):
+            if self.keys is None:
+                part = (<tuple>value)[i]
+            else:  # a subclass may have a get of its own, and looking that up is slow
+                part = (<dict>value).get(self.keys[i]) if type(value) is dict else value.get(self.keys[i])
+            if not reader.fill(part, row):
                 return False
             row += reader.size
         return True

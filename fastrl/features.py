@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from gymnasium import spaces
 
 from . import _checks
-from ._jit import Ints, Matrix, Struct, Vector, aligned_copy, inlined, select
+from ._jit import Ints, Matrix, Struct, Vector, aligned_zeros, inlined, select
 from ._jit.blocks import BLOCK, first_lanes, floor, load, store
 from .spaces import Encoding, leaves
 
@@ -65,7 +65,7 @@ class Coder(Struct):
     first: Ints
     index: Ints
     value: Vector
-    dense: bool  # whether every row lists every feature
+    dense: bool  # if so every row lists every feature, and `index` is that of one row
 
     # CELLS and TILES: in a tiling, a component falls in tile (obs - low) * scale + shift, clipped to `top` + shift.
     low: Vector
@@ -87,7 +87,8 @@ class Coder(Struct):
         """The largest squared length of a feature vector, which says how small a stable step is."""
         if self.kind != ROWS:
             return max(self.n_tilings, 1)
-        return float(sp.csr_array((self.value**2, self.index, self.first)).sum(axis=1).max())
+        starts = self.first[:-1]
+        return float(np.add.reduceat(self.value**2, starts[starts < self.first[1:]]).max())
 
 
 def with_bounds(features: Grid | TileCoding, space: Any) -> Grid | TileCoding:
@@ -146,16 +147,21 @@ def _row_coder(features: Any, n_states: int) -> Coder:
         )
     if matrix.ndim != 2 or matrix.shape[0] != n_states:
         raise ValueError(f"features must have a row for each state, shape ({n_states}, features), not {matrix.shape}")
-    rows = sp.csr_array(matrix.astype(float))
-    rows.check_format()
-    rows.sum_duplicates()
-    if not np.isfinite(rows.data).all() or not rows.data.any():
+    if sp.issparse(matrix):
+        matrix = sp.csr_array(matrix.astype(float))
+        matrix.check_format()
+        matrix.sum_duplicates()
+    entries, n_features = matrix.data if sp.issparse(matrix) else matrix, matrix.shape[1]
+    n_set = np.count_nonzero(entries)
+    if not n_set or not np.isfinite(entries).all():
         raise ValueError("features must be finite, and not all 0")
-    n_features, first, index, value = rows.shape[1], rows.indptr, rows.indices, rows.data
-    if dense := rows.nnz >= DENSE_SHARE * n_states * n_features:
-        first, index = np.arange(n_states + 1) * n_features, np.tile(np.arange(n_features), n_states)
-        value = aligned_copy(rows.toarray().ravel())
-    first, index = first.astype(np.int64), index.astype(np.int64)
+    if dense := n_set >= DENSE_SHARE * n_states * n_features:
+        first, index = np.arange(n_states + 1) * n_features, np.arange(n_features)
+        value = aligned_zeros(n_states * n_features)
+        value.reshape(matrix.shape)[...] = matrix.toarray() if sp.issparse(matrix) else matrix
+    else:
+        rows = sp.csr_array(matrix.astype(float, copy=False))
+        first, index, value = rows.indptr.astype(np.int64), rows.indices.astype(np.int64), rows.data
     return Coder(kind=ROWS, n_features=n_features, first=first, index=index, value=value, dense=dense)
 
 

@@ -70,6 +70,15 @@ def _assemble(space: Any, parts: Iterator[Any]) -> Any:
     return tuple([_assemble(part, parts) for part in space.spaces])
 
 
+def _each(space: Any, batch: Any) -> Any:
+    """The observations of a batch that has a leading axis in each simple part."""
+    if isinstance(space, spaces.Dict):
+        return (dict(zip(batch, parts, strict=True)) for parts in _each(space.spaces.values(), batch.values()))
+    if isinstance(space, spaces.Space) and space.shape is not None:
+        return batch.tolist() if isinstance(space, spaces.Discrete) else batch
+    return zip(*map(_each, space, batch), strict=True)
+
+
 class Encoding(Struct):
     """The components of an observation space."""
 
@@ -138,10 +147,7 @@ class Encoding(Struct):
 
     def each(self, rows: Any) -> Any:
         """`observations` for each row by itself."""
-        if self.space.shape is None:
-            return map(self.observations, rows)
-        batch = self.observations(rows)
-        return batch.tolist() if isinstance(self.space, spaces.Discrete) else batch
+        return _each(self.space, self.observations(rows))
 
     def require_states(self, table: str, instead: str) -> None:
         """Raise unless states are numbered. `table` is what a user has asked for, and `instead` what will work."""

@@ -35,10 +35,11 @@ def read_chances(answer: Any, space: Any) -> Vector:
     if isinstance(answer, Mapping):
         for action, prob in answer.items():
             probs[read_action(action, space) - first] = prob
-    elif gives_chances(answer, space.n):
-        probs[:] = answer
-    elif np.size(answer) == 1:
+    elif type(answer) is int or np.ndim(answer) == 0 or np.size(answer) == 1 < space.n:
         probs[read_action(answer, space) - first] = 1
+        return probs
+    elif np.shape(answer) == probs.shape:
+        probs[:] = answer
     if not (probs.min() >= 0 and abs(probs.sum() - 1) <= SUM_TOLERANCE):
         raise ValueError(f"the policy must give an action, or {space.n} probabilities that sum to 1: {answer!r}")
     return probs
@@ -61,7 +62,7 @@ def in_labels(function: Callable[..., Any], mdp: Any) -> Callable[..., Any]:
 
     def rule(*arguments: Any) -> Any:
         answer = function(*arguments)
-        is_row = isinstance(answer, list | np.ndarray) and np.shape(answer) == (mdp.n_actions,)  # no label is a list
+        is_row = isinstance(answer, (list, np.ndarray)) and np.shape(answer) == (mdp.n_actions,)  # no label is a list
         return dict(zip(mdp.actions, answer, strict=True)) if is_row else answer
 
     return rule

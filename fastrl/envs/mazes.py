@@ -28,16 +28,16 @@ def maze(text: str, *, slip: float = 0.0, max_steps: int | None = None) -> MDP:
     index[row + 1, column + 1] = np.arange(n)
     reached = np.stack([index[row + 1 + down, column + 1 + right] for down, right in MOVES.values()], axis=1)
     reached = np.where(reached < 0, np.arange(n)[:, None], reached)
-    ahead_and_aside = np.array([[a, (a + 1) % 4, (a - 1) % 4] for a in range(4)])
+    turns, chances = ([0, 1, -1], [1 - slip, slip / 2, slip / 2]) if slip else ([0], [1.0])
     table = Table(
         Labels("state", zip(row.tolist(), column.tolist(), strict=True)),
         Labels("action", MOVES),
         pair_start=np.arange(n + 1) * 4,
         action=np.tile(np.arange(4), n),
         row=np.arange(4 * n),
-        indptr=np.arange(4 * n + 1) * 3,
-        indices=reached[:, ahead_and_aside].ravel(),
-        prob=np.tile([1 - slip, slip / 2, slip / 2], 4 * n),
+        indptr=np.arange(4 * n + 1) * len(turns),
+        indices=reached[:, np.add.outer(range(4), turns) % 4].ravel(),
+        prob=np.tile(chances, 4 * n),
         pair_reward=np.full(4 * n, -1.0),
     )
     return MDP(store(table, cell == "G", None, (cell == "S") / np.sum(cell == "S"), max_steps))

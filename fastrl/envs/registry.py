@@ -61,10 +61,20 @@ def _twin(env_id: str, options: dict[str, Any]) -> Any:
         return twin(limit, **settings)
     random_map = settings.get("map_name", "") is None and settings.get("desc") is None
     if spec.entry_point in _TABLES and settings.keys() <= _TABLES[spec.entry_point] and not random_map:
-        from ..mdp import MDP
-
-        return MDP.from_gymnasium(_from_gymnasium(env_id, options))
+        return _model_of(env_id, options) if options or "desc" in settings else _standard_model(env_id, repr(spec))
     return None
+
+
+def _model_of(env_id: str, options: dict[str, Any]) -> Any:
+    from ..mdp import MDP
+
+    return MDP.from_gymnasium(_from_gymnasium(env_id, options))
+
+
+@functools.lru_cache(maxsize=8)
+def _standard_model(env_id: str, spec: str) -> Any:
+    """A model never changes, so runs share it and its alias tables. `spec` tells apart an id registered again."""
+    return _model_of(env_id, {})
 
 
 def _from_gymnasium(env_id: str, options: dict[str, Any]) -> Any:

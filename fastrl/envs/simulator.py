@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from .. import _checks
+from .._jit.cache import is_cacheable
 from .._jit.params import Params
 from .._jit.user_code import freeze, plain_function, refuse_global_generators, refuse_rebinding
 from ..spaces import MOST_COMPONENTS, Encoding, action_sizes, first_action_of
@@ -79,7 +80,9 @@ class Simulator:
             name: function for name, function in given.items() if function is not None or name in ("reset", "step")
         }
         functions = {name: plain_function(name, function, ARGUMENTS[name]) for name, function in given.items()}
-        for name, function in functions.items():
+        # Reading their code would be most of the cost of making one of fastrl's own simulators.
+        users = {name: function for name, function in functions.items() if not is_cacheable(function)}
+        for name, function in users.items():
             refuse_rebinding(function, 2 if "out" in ARGUMENTS[name] else 0)
         if self._compiled:
             originals: dict[Any, Any] = {}

@@ -1,5 +1,6 @@
 """What `rl.make` gives for an id, against Gymnasium's own version."""
 
+import dataclasses
 import math
 import subprocess
 import sys
@@ -111,3 +112,11 @@ def test_bad_ids_and_options():
 def test_a_twin_does_not_import_scipy_or_the_planners():
     code = "import sys, fastrl as rl; rl.make('CartPole-v1'); print({'scipy.sparse', 'fastrl.mdp'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_an_id_that_is_registered_again_gets_a_new_model(monkeypatch):
+    assert rl.make("FrozenLake-v1") is rl.make("FrozenLake-v1")
+    monkeypatch.setitem(
+        gym.registry, "FrozenLake-v1", dataclasses.replace(gym.spec("FrozenLake-v1"), max_episode_steps=7)
+    )
+    assert rl.make("FrozenLake-v1").max_steps == 7

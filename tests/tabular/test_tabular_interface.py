@@ -34,6 +34,7 @@ CASES = [
     (rl.Sarsa, CAR, {"features": TileCoding()}),
     (rl.Sarsa, CAR, {"features": TileCoding(5, (4, 6)), "lam": 0.9, "trace": "replacing"}),
     (rl.Sarsa, CAR, {"features": TileCoding(), "n_step": 5}),
+    (rl.QLearning, CAR, {"features": TileCoding(3, 4)}),
     (rl.DynaQ, GAMBLER, {}),
     (rl.DynaQ, LAKE, {"model": "latest"}),
     (rl.DynaQ, CAR, {"features": Grid(12)}),

@@ -131,7 +131,10 @@ class Control(ValueAgent):
     """Learns action values, and acts by them."""
 
     def _present(self, columns: Matrix) -> Any:
-        return _read_only(np.mean(np.hsplit(columns, 2), axis=0)) if self._run.double else columns
+        if not self._run.double:
+            return columns
+        n_actions = self._run.env.n_actions
+        return _read_only(0.5 * (columns[:, :n_actions] + columns[:, n_actions:]))
 
     def make_policy(self, sample: bool) -> Policy:
         return ValuePolicy(self._run, sample)

@@ -88,16 +88,24 @@ def mean_of_halves(both: Vector, scratch: Scratch) -> Vector:
 class ValuePolicy(Policy):
     run: ControlRun
     scratch: Scratch
-    sample: bool
 
     def __init__(self, run: ControlRun, sample: bool) -> None:
-        super().__init__(choose=_choose, run=run, scratch=Scratch(run.coder, run.weights.shape[1]), sample=sample)
+        choose = _choose_exploring if sample else _choose_greedy
+        super().__init__(choose=choose, run=run, scratch=Scratch(run.coder, run.weights.shape[1]))
+
+
+@inlined
+def _action_values(policy: ValuePolicy, senses: Senses) -> Vector:
+    run = policy.run
+    q = read(run, policy.scratch, locate(run, policy.scratch, senses, 0))
+    return mean_of_halves(q, policy.scratch) if run.double else q
 
 
 @compiled
-def _choose(policy: ValuePolicy, senses: Senses, rng: Random) -> int:
-    run = policy.run
-    q = read(run, policy.scratch, locate(run, policy.scratch, senses, 0))
-    if run.double:
-        q = mean_of_halves(q, policy.scratch)
-    return explore(run, q, senses, rng) if policy.sample else greedy(q, senses)
+def _choose_greedy(policy: ValuePolicy, senses: Senses, rng: Random) -> int:
+    return greedy(_action_values(policy, senses), senses)
+
+
+@compiled
+def _choose_exploring(policy: ValuePolicy, senses: Senses, rng: Random) -> int:
+    return explore(policy.run, _action_values(policy, senses), senses, rng)

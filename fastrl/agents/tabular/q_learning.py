@@ -5,13 +5,14 @@ from typing import Any
 from ... import _checks
 from ..._jit import as_index, below, compiled, vector_at
 from ...envs.run import proceed, step
+from ...features import STATES, TILES
 from ...schedules import Schedule, value_at, visits
 from ..choices import best_score, epsilon_greedy, fair_greedy
 from ..setup import Setup
 from .agents import Control
 from .arguments import TD_RATE, Rate, exploration_fields, refuse_together, value_fields
 from .exploration import ControlRun, explore, mean_of_halves
-from .values import here, look, step_size, update, update_entry, update_traced
+from .values import here, look, look_at_tiles, step_size, tiles_here, update, update_entry, update_tiles, update_traced
 
 # What Q-learning converges to does not depend on exploration, so it can afford more than the on-policy methods. The
 # step size ends as 40 / n: with more, noise swaps close actions, and with less, the values lag at gamma 0.99.
@@ -28,6 +29,19 @@ def _table_loop(run: ControlRun) -> None:
         reward, terminated, _ = step(run, action)
         target = reward if terminated else reward + run.gamma * best_score(q[env.state], env)
         update_entry(run, state, action, target, step_size(run), 1.0)
+
+
+@compiled
+def _tile_loop(run: ControlRun) -> None:
+    """`_table_loop` for tile coding."""
+    env = run.env
+    while proceed(run):
+        place = here(run) if env.elapsed == 0 else run.steps & run.slot_mask
+        action = epsilon_greedy(look_at_tiles(run, place), env, value_at(run.exploration, run.steps), run.rng)
+        target, terminated, _ = step(run, action)
+        if not terminated:
+            target += run.gamma * best_score(look_at_tiles(run, tiles_here(run)), env)
+        update_tiles(run, place, action, target, step_size(run))
 
 
 @compiled
@@ -65,6 +79,9 @@ def _double_loop(run: ControlRun) -> None:
         place = -1 if terminated or truncated else next_place
 
 
+_SIMPLE_LOOPS = {STATES: _table_loop, TILES: _tile_loop}
+
+
 class QLearning(Control):
     """Learns the optimal action values while it explores. See docs/tabular.md for the options.
 
@@ -91,12 +108,9 @@ class QLearning(Control):
         refuse_together(double=double, lam=lam)
         setup = Setup(env, gamma, seed)
         start = initial_values, initial_weights
-        simple = features is None and temperature is None and not lam
         options: dict[str, Any] = {"lam": lam, "trace": trace, "table_rate": TD_RATE if lam else ONE_STEP_RATE}
-        run = ControlRun(
-            loop=_double_loop if double else _table_loop if simple else _loop,
-            double=double,
-            **exploration_fields(setup, epsilon, temperature, DEFAULT_EPSILON),
-            **value_fields(setup, setup.env.n_actions, features, learning_rate, *start, double=double, **options),
-        )
+        exploration = exploration_fields(setup, epsilon, temperature, DEFAULT_EPSILON)
+        fields = value_fields(setup, setup.env.n_actions, features, learning_rate, *start, double=double, **options)
+        loop = _SIMPLE_LOOPS.get(fields["coder"].kind, _loop) if temperature is None and not lam else _loop
+        run = ControlRun(loop=_double_loop if double else loop, double=double, **exploration, **fields)
         super().__init__(setup, run)

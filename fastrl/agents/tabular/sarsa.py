@@ -13,7 +13,7 @@ from .agents import Control
 from .arguments import Rate, checked_n_step, exploration_fields, value_fields
 from .exploration import ControlRun, expected_value, explore
 from .trail import td_learn
-from .values import here, look, look_at_tiles, step_size, update_entry, update_tiles
+from .values import here, look, look_at_tiles, step_size, tiles_here, update_entry, update_tiles
 
 
 class SarsaRun(ControlRun):
@@ -53,7 +53,7 @@ def _tile_loop(run: SarsaRun) -> None:
         place, action = run.steps & run.slot_mask, run.next_action
         target, terminated, _ = step(run, action)
         if not terminated:
-            q = look_at_tiles(run)
+            q = look_at_tiles(run, tiles_here(run))
             run.next_action = epsilon_greedy(q, env, value_at(run.exploration, run.steps), run.rng)
             target += run.gamma * q[as_index(run.next_action)]
         update_tiles(run, place, action, target, step_size(run))

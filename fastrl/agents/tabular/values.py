@@ -117,7 +117,7 @@ def _features(coder: Coder, scratch: Scratch, place: int) -> tuple[Ints, Vector]
     if coder.kind == TILES:
         return _active_tiles(coder, scratch, place), coder.value
     begin, end = coder.first[as_index(place)], coder.first[as_index(place + 1)]
-    return vector_at(coder.index, begin, end - begin), vector_at(coder.value, begin, end - begin)
+    return vector_at(coder.index, 0 if coder.dense else begin, end - begin), vector_at(coder.value, begin, end - begin)
 
 
 @inlined
@@ -239,11 +239,17 @@ def _update_linear(run: ValueRun, place: int, column: int, target: float, rate: 
 
 
 @inlined
-def look_at_tiles(run: ValueRun) -> Vector:
-    """`look(run, here(run))` without a call, for tile coding without traces."""
-    active = _active_tiles(run.coder, run.scratch, run.steps & run.slot_mask)
-    find_tiles(run.coder, run.env.obs, active)
-    _sum_rows(run.weights, active, None, run.scratch.row)
+def tiles_here(run: ValueRun) -> int:
+    """`here` for tile coding, without a call."""
+    slot = run.steps & run.slot_mask
+    find_tiles(run.coder, run.env.obs, _active_tiles(run.coder, run.scratch, slot))
+    return slot
+
+
+@inlined
+def look_at_tiles(run: ValueRun, place: int) -> Vector:
+    """`look` for tile coding without traces, without a call."""
+    _sum_rows(run.weights, _active_tiles(run.coder, run.scratch, place), None, run.scratch.row)
     return vector_at(run.scratch.row, 0, run.weights.shape[1])
 
 
