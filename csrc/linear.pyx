@@ -65,12 +65,22 @@ def solve_paths(Model model, const int64_t[::1] pairs, double gamma, const doubl
     return x.base[:n]
 
 
+cdef inline void scatter(double* y, double mass, const double* p, const int32_t* to, int64_t n) noexcept nogil:
+    cdef int64_t k
+    while n >= 4:
+        for k in range(4):
+            y[to[k]] += mass * p[k]
+        p, to, n = p + 4, to + 4, n - 4
+    for k in range(n):
+        y[to[k]] += mass * p[k]
+
+
 def arrivals(Model model, const int64_t[::1] pairs, double gamma, const double[::1] x):
     """gamma P' x: where the mass x is, one step later."""
     cdef const Arrays* m = &model.c
     result = np.zeros(m.n_states)
     cdef double* y = <double*>cnp.PyArray_DATA(result)
-    cdef int64_t s, pair, k
+    cdef int64_t s, pair, k, n
     cdef double mass
     with nogil:
         for s in range(m.n_states):
@@ -78,12 +88,11 @@ def arrivals(Model model, const int64_t[::1] pairs, double gamma, const double[:
             pair, mass = pairs[s], gamma * x[s]
             if pair < 0 or mass == 0:
                 continue
+            k, n = m.row_start[pair], m.row_start[pair + 1] - m.row_start[pair]
             if m.runs:
-                k = m.row_start[pair]
-                subtract(y + m.column[pair], -mass, m.prob + k, m.row_start[pair + 1] - k)
+                subtract(y + m.column[pair], -mass, m.prob + k, n)
             else:
-                for k in range(m.row_start[pair], m.row_start[pair + 1]):
-                    y[m.column[k]] += mass * m.prob[k]
+                scatter(y, mass, m.prob + k, m.column + k, n)
     return result
 
 

@@ -1,5 +1,7 @@
 """How a finite MDP is stored for planning."""
 
+import math
+
 import numpy as np
 
 cimport numpy as cnp
@@ -105,13 +107,21 @@ cdef class Model:
 
         They do wherever an action settles something, such as stock or savings, before chance acts on it.
         """
-        cdef int64_t most = min(self.n_pairs // 4, 2 * self.n_states, 1 << 29), count = 0, pair, slot, found
+        cdef int64_t most = min(self.n_pairs // 4, 2 * self.n_states, 1 << 29), count = 0, found = -1, pair, slot
+        if most > 10_000:  # as with birthdays, a small sample would hold dozens of repeats
+            sample = np.unique(np.random.default_rng(0).integers(self.n_pairs, size=8 * math.isqrt(most)))
+            if len({row_hash(&self.c, pair) for pair in sample.tolist()}) == len(sample):
+                return
         cdef int64_t last_slot = (<int64_t>1 << (2 * most).bit_length()) - 1
         cdef int64_t[::1] distinct = np.empty(most, np.int64)
         cdef int32_t[::1] row_of = np.empty(self.n_pairs, np.int32)
         cdef uint64_t[::1] table = np.zeros(last_slot + 1, np.uint64)  # the high half of a hash, and 1 + an index
         cdef uint64_t key
         for pair in range(self.n_pairs):
+            found += 1
+            if found < count and same_row(&self.c, pair, distinct[found]):  # rows tend to come again in the same order
+                row_of[pair] = found
+                continue
             key = row_hash(&self.c, pair) >> 32
             slot = key & last_slot
             while table[slot] and table[slot] >> 32 != key:

@@ -35,17 +35,22 @@ def evaluate_policy(mdp: MDP, policy: Any, gamma: float) -> Evaluation:
     `policy` is (S,) action indices, (S, A) probabilities, or anything that `mdp.policy` takes. Its entries for terminal
     states are ignored, whatever they are. With gamma = 1, a state that goes on collecting rewards for ever is an error.
     """
-    return evaluation_of(mdp, *chain_of(mdp, policy), _checks.fraction("gamma", gamma))
+    policy, model, pairs = chain_of(mdp, policy)
+    return evaluation_of(mdp, policy, equations_of(mdp, model, pairs, _checks.fraction("gamma", gamma)))
 
 
-def evaluation_of(mdp: MDP, policy: Any, model: Model, pairs: Ints, gamma: float) -> Evaluation:
-    if gamma == 1:
-        recurrent, pairs = RecurrentClasses(model, pairs).states, pairs.copy()
-        paying = recurrent[model.reward[pairs[recurrent]] != 0]
-        if len(paying):
-            raise no_finite_value(mdp, paying[0], "the policy returns to it for ever, and its reward is not 0")
-        pairs[recurrent] = -1
-    system = LinearSystem(model, pairs, gamma)
+def equations_of(mdp: MDP, model: Model, pairs: Ints, gamma: float) -> LinearSystem:
+    """Those of a policy's values. With gamma = 1, the chain stops where it would stay for ever and earn nothing."""
+    if gamma < 1:
+        return LinearSystem(model, pairs, gamma)
+    classes = RecurrentClasses(model, pairs)
+    for state in classes.states[model.reward[pairs[classes.states]] != 0][:1]:
+        raise no_finite_value(mdp, state, "the policy returns to it for ever, and its reward is not 0")
+    return classes.stopped_at(classes.states)
+
+
+def evaluation_of(mdp: MDP, policy: Any, system: LinearSystem) -> Evaluation:
+    model, pairs, gamma = system.model, system.pairs, system.gamma
     values = system.solve(of_pairs(model.reward, pairs))
     values[pairs < 0] = 0
     solved = system.converged

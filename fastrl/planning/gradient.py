@@ -15,7 +15,7 @@ from ..mdp.policies import by_pair
 from ..mdp.storage import Floats, real_array
 from .arguments import model_of
 from .chains import RecurrentClasses
-from .evaluation import TOO_SLOW, evaluation_of, visits_from, visits_of
+from .evaluation import TOO_SLOW, equations_of, evaluation_of, visits_from, visits_of
 from .results import q_table
 
 
@@ -110,13 +110,14 @@ def policy_gradient(
 def _from_the_start(mdp: MDP, policy: Floats, model: Model, gamma: float) -> tuple[float, Floats, Floats]:
     """The expected return, the action values, and the discounted visits to each state."""
     pairs, start = np.arange(mdp.n_states), mdp.start_probs
-    evaluation = evaluation_of(mdp, policy, model, pairs, gamma)
+    system = equations_of(mdp, model, pairs, gamma)
+    evaluation = evaluation_of(mdp, policy, system)
     value, q = float(inner(start, evaluation.values)), evaluation.q
-    if gamma == 1:
-        classes = RecurrentClasses(model, pairs, start)
-        if not q[classes.states].any(where=mdp.mask[classes.states]):  # no choice matters there: as good as an end
-            return value, q, visits_from(classes.stopped_at(classes.states), start)
-    return value, q, visits_of(mdp, model, pairs, gamma)
+    if gamma == 1 and system.pairs.min() < 0:
+        resting = RecurrentClasses(model, pairs, start).states
+        if q[resting].any(where=mdp.mask[resting]):  # otherwise no choice matters there, and it is as good as an end
+            return value, q, visits_of(mdp, model, pairs, gamma)
+    return value, q, visits_from(system, start)
 
 
 def _long_run(mdp: MDP, model: Model) -> tuple[float, Floats, Floats]:
