@@ -17,7 +17,6 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from fastrl import _checks
 from fastrl._core.views import DTYPES
 
 cnp.import_array()
@@ -42,6 +41,7 @@ cdef class Storage:
     cdef list nested_plans
     cdef object rows, links, episodes, masses
     cdef bint vectorized, needs_final_obs
+    cdef object small_batch  # up to this size, a batch surely fits in memory
 
     def _allocate(self, layout, settings, uint64_t random):
         cdef Ring* ring = &self.ring
@@ -59,6 +59,7 @@ cdef class Storage:
         ring.n_rows, ring.row_bytes, ring.frame_bytes = settings.n_rows, layout.row_bytes, layout.frame_bytes
         ring.obs_offset, ring.next_obs_offset = layout.obs_offset, layout.next_obs_offset
         ring.random, ring.top_mass = random, 1
+        self.small_batch = 2**28 // layout.sample_bytes(settings.frame_stack)
 
         self.names = tuple(column.name for column in layout.columns)
         self.fields = tuple(column.field for column in layout.columns)
@@ -162,7 +163,11 @@ cdef class Storage:
         leading[0], leading[many] = 1, ring.n_envs
         for c in range(min(ring.n_columns, len(values))):
             column = &ring.columns[c]
-            views[c] = read(values[c], <str>self.names[c], &scratch[c], keep)
+            if column.dtype == FLOAT16:
+                keep.append(to_float16(values[c], self.names[c]))
+                views[c] = view_of(keep[len(keep) - 1])
+            else:
+                views[c] = read(values[c], <str>self.names[c], &scratch[c], keep)
             if many and c == 0:
                 leading[0] = views[0].length
             right = views[c].ndim == n_leading + column.ndim
@@ -175,9 +180,6 @@ cdef class Storage:
                 shape += [column.shape[axis] for axis in range(column.ndim)]
                 found = keep[len(keep) - 1].shape if views[c].ndim else ()
                 raise ValueError(f"{self.names[c]} must have shape {tuple(shape)}, not {found}")
-            if column.dtype == FLOAT16:
-                keep.append(to_float16(as_array(values[c], self.names[c]), self.names[c]))
-                views[c] = view_of(keep[len(keep) - 1])
         if self.needs_final_obs and not has_final_obs and any_ended(ring, views):
             return self.write(self._with_final_obs(values, info, many), many, info, True)
         return add(ring.handle, views, len(values), leading[0] if many else 1)
@@ -195,8 +197,8 @@ cdef class Storage:
         cdef int64_t[66] shape
         cdef const Column* column
         cdef int c, stacked
-        if type(batch_size) is not int or not 0 < batch_size < 1 << 30:
-            batch_size = _checks.count("batch_size", batch_size, high=1 << 30)
+        if type(batch_size) is not int or not 0 < batch_size <= self.small_batch:
+            batch_size = self._checked_batch_size(batch_size)
         shape[0] = batch_size
         batch = Batch.__new__(Batch)
         cdef dict arrays = PyObject_GenericGetDict(batch, NULL)
@@ -274,7 +276,8 @@ cdef class Storage:
         if ring.prioritized:
             masses = np.pad(masses, (0, ring.n_rows - len(masses)))
         old_rows = self.rows  # not to be freed under the lock
-        suitable = len(rows) == ring.n_rows and rows.flags.writeable and rows.ctypes.data % CACHE_LINE == 0
+        alignment = CACHE_LINE if ring.row_bytes <= 2 * CACHE_LINE else 8  # long rows straddle lines anyway
+        suitable = len(rows) == ring.n_rows and rows.flags.writeable and rows.ctypes.data % alignment == 0
         new_rows = rows if suitable and not copy else old_rows
         pairs = [(new_rows, rows), (self.links, links), (self.masses, masses), (self.episodes, episodes)]
         acquire(&ring.lock)
@@ -313,7 +316,10 @@ cdef void free_frames(char** frames, int64_t count) noexcept:
     free(frames)
 
 
-cdef object to_float16(array, name):
+cdef object to_float16(value, name):
+    if type(value) is cnp.ndarray and cnp.PyArray_TYPE(value) == cnp.NPY_FLOAT16 and cnp.PyArray_ISCARRAY_RO(value):
+        return value
+    array = as_array(value, name)
     with np.errstate(over="ignore"):
         narrow = array.astype(np.float16)
     if (np.isinf(narrow) != np.isinf(array)).any():

@@ -21,7 +21,7 @@ cdef cnp.ndarray writable(array, str name):
     if not isinstance(array, cnp.ndarray):
         if not hasattr(array, "__dlpack__"):
             raise TypeError(f"{name} is written in place, so it must be an array, not {type(array).__name__}")
-        array = np.from_dlpack(array)
+        array = np.from_dlpack(array.detach() if getattr(array, "requires_grad", False) else array)
     if cnp.PyArray_TYPE(array) not in (cnp.NPY_FLOAT32, cnp.NPY_FLOAT64) or cnp.PyArray_ISBYTESWAPPED(array):
         raise TypeError(f"{name} must be float32 or float64, not {array.dtype}")
     if not cnp.PyArray_ISBEHAVED(array):
@@ -144,13 +144,13 @@ cdef object update(int rule, table, tuple values, gamma, learning_rate):
     if views[0].ndim:
         first = <cnp.ndarray>arrays[0]
         for other in arrays:
-            if not cnp.PyArray_SAMESHAPE(first, other):
+            if first.ndim > 2 and not cnp.PyArray_SAMESHAPE(first, other):  # Views tell only two axes apart
                 raise ValueError(f"every argument must have the shape of obs, {np.shape(first)}, not {other.shape}")
         errors = new_array(first.ndim, <int64_t*>first.shape, target.dtype)
         out = view_of(errors)
     tabular.update(
-        rule, target, <int64_t*>array.strides, views, read_number(gamma, "gamma"),
-        read_number(learning_rate, "learning_rate"), out,
+        rule, &target, <int64_t*>array.strides, views, read_number(gamma, "gamma"),
+        read_number(learning_rate, "learning_rate"), &out,
     )
     return number_at(out, 0) if errors is None else errors
 

@@ -54,7 +54,7 @@ cdef inline int check(const Column* column, View value, int64_t count) except -1
     if value.size != count * column.size or value.dtype == ABSENT:
         return bad_value("{0} must have {1} elements, not {2}", column.name, count * column.size, value.size)
     if column.role >= TERMINATED:
-        return 0 if value.dtype == BOOL else check_flags(column.name, value)
+        return check_flags(column.name, value)
     if value.dtype == column.dtype and column.role != REWARD and not column.bounds:
         return 0
     if column.dtype == FLOAT16:

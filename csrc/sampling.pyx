@@ -161,9 +161,7 @@ cdef int sample(int64_t handle, const View* outs, int64_t n_outs, View ids, doub
     for c in range(n_outs):
         column = &ring.columns[c]
         size = ids.size * column.size * (ring.frame_stack if column.role <= NEXT_OBS else 1)
-        if outs[c].dtype != column.dtype or outs[c].size != size or not outs[c].writable:
-            name = <const char*>"discount" if column.role == TRUNCATED else column.name
-            check_output(name, outs[c], column.dtype, size)
+        check_output(<const char*>"discount" if column.role == TRUNCATED else column.name, outs[c], column.dtype, size)
     if ring.prioritized != (weight.dtype != ABSENT):
         return bad_value("beta and weight must be given for a prioritized buffer, and only for one")
     if ring.prioritized:

@@ -12,9 +12,6 @@ from tiles cimport *
 from fastrl._core cimport bellman, handles
 from fastrl._core.views cimport *
 
-cdef enum:  # the parts of a step
-    OBS, ACTION, REWARD, NEXT_OBS, NEXT_ACTION, TERMINATED
-
 cdef enum:
     GROUP = 8  # steps in a cache line
     AHEAD = 32  # how many steps ahead a large table is prefetched
@@ -25,8 +22,11 @@ cdef const char** NAMES = ["obs", "action", "reward", "next_obs", "next_action",
 
 cdef struct Job:
     int rule
-    View table, errors
+    const View* table
+    const View* errors
     const View* steps
+    size_t entries  # the address of the table
+    bint large
     uint64_t n_states, n_actions
     int64_t state_stride, action_stride  # in bytes
     double gamma, learning_rate
@@ -72,7 +72,7 @@ cdef inline Tile read_tile(const Job* job, int64_t start, int64_t count, Spare* 
 
 cdef inline bint locate(Job job, int rule, Tile tile, int64_t count, size_t* entries, size_t* laters) noexcept nogil:
     """Find the address of each step's entry, and of what it bootstraps from. False if some step is not valid."""
-    cdef size_t table = <size_t>job.table.data, later, ended
+    cdef size_t table = job.entries, later, ended
     cdef uint64_t s, a, next_s, next_a, invalid = 0
     cdef int64_t i
     for i in range(count):
@@ -95,12 +95,11 @@ cdef inline bint learn(Job job, int rule, Tile tile, int64_t count, floating* er
         return locate(job, rule, tile, count, entries, laters)
     if not locate(job, rule, tile, count, entries, laters):
         return False
-    cdef bint large = job.table.size * sizeof(floating) > LARGE
     cdef int64_t i, k, group
     for group in range(count // GROUP):
         fetch_steps(rule, tile, group * GROUP + TILE)
         prefetch(errors + group * GROUP + TILE)
-        if large:
+        if job.large:
             for i in range(group * GROUP + AHEAD, min(group * GROUP + AHEAD + GROUP, count)):
                 prefetch(<void*>entries[i])
                 prefetch(<void*>laters[i])
@@ -172,7 +171,8 @@ cdef int explain(const Job* job) except -1 nogil:
 
 
 cdef int update(
-    int rule, View table, const int64_t* strides, const View* steps, double gamma, double learning_rate, View errors
+    int rule, const View* table, const int64_t* strides, const View* steps, double gamma, double learning_rate,
+    const View* errors,
 ) except -1 nogil:
     cdef const char* name = "q"
     cdef int64_t part, count = steps[OBS].size, n_actions = table.size // max(table.length, 1)
@@ -184,24 +184,24 @@ cdef int update(
         return bad_value("{0} must be {1}-dimensional, not {2}-dimensional", name, 1 + (rule != TD), table.ndim)
     if not table.writable:
         return bad_value("{0} must be a writable, C-contiguous array", name)
-    if not (0 <= gamma <= 1 and 0 <= learning_rate <= 1):
-        check_fraction("gamma", gamma)
-        check_fraction("learning_rate", learning_rate)
+    check_fraction("gamma", gamma)
+    check_fraction("learning_rate", learning_rate)
     for part in range(TERMINATED + 1):
         if part == ACTION and rule == TD or part == NEXT_ACTION and rule != SARSA:
             continue
+        if steps[part].dtype == ABSENT:
+            return bad_dtype(NAMES[part], "a number or an array", ABSENT)
         if steps[part].size != count or steps[part].ndim != steps[OBS].ndim or steps[part].length != steps[OBS].length:
             return bad_shape(NAMES[part], "the shape of obs", steps[OBS], steps[part])
         if count and part != REWARD and part != TERMINATED and not INT8 <= steps[part].dtype <= UINT64:
             return bad_dtype(NAMES[part], "integers", steps[part].dtype)
-    if steps[TERMINATED].dtype != BOOL:
-        check_flags("terminated", steps[TERMINATED])
-    if errors.dtype != table.dtype or errors.size != count or not errors.writable:
-        check_output("out", errors, table.dtype, count)
+    check_flags("terminated", steps[TERMINATED])
+    check_output("out", errors[0], table.dtype, count)
 
     cdef int64_t size = itemsize(table.dtype)
-    cdef Job job  # set field by field: for a constructor that takes a View, Cython emits an unused function
+    cdef Job job
     job.rule, job.table, job.errors, job.steps = rule, table, errors, steps
+    job.entries, job.large = <size_t>table.data, table.size * size > LARGE
     job.n_states, job.n_actions, job.state_stride, job.action_stride = table.length, n_actions, n_actions * size, size
     job.gamma, job.learning_rate, job.dry_run, job.refused = gamma, learning_rate, False, False
     if strides:
@@ -209,7 +209,7 @@ cdef int update(
 
     # A refused batch must leave the table as it was. Keep a copy if that is cheaper than checking every step first.
     cdef void* copy = NULL
-    cdef int64_t copy_cost = table.size * (8 if table.size * size > LARGE else 1)  # in steps; a large one meets page faults
+    cdef int64_t copy_cost = table.size * (8 if job.large else 1)  # in steps; a large one meets page faults
     if count > max(copy_cost, <int64_t>TILE) and job.state_stride == n_actions * size and job.action_stride == size:
         copy = malloc(table.size * size)
     if copy:
@@ -225,36 +225,6 @@ cdef int update(
             memcpy(table.data, copy, table.size * size)
         free(copy)
     return explain(&job) if job.refused else 0
-
-
-cdef inline int update_packed(
-    int rule, View table, View obs, View action, View reward, View next_obs, View next_action, View terminated,
-    double gamma, double learning_rate, View errors,
-) except -1 nogil:
-    cdef View[6] steps
-    steps[OBS], steps[ACTION], steps[REWARD] = obs, action, reward
-    steps[NEXT_OBS], steps[NEXT_ACTION], steps[TERMINATED] = next_obs, next_action, terminated
-    return update(rule, table, NULL, steps, gamma, learning_rate, errors)
-
-
-cdef int td_update(
-    View values, View obs, View reward, View next_obs, View terminated, double gamma, double learning_rate, View errors
-) except -1 nogil:
-    return update_packed(TD, values, obs, absent(), reward, next_obs, absent(), terminated, gamma, learning_rate, errors)
-
-
-cdef int q_learning_update(
-    View q, View obs, View action, View reward, View next_obs, View terminated,
-    double gamma, double learning_rate, View errors,
-) except -1 nogil:
-    return update_packed(Q_LEARNING, q, obs, action, reward, next_obs, absent(), terminated, gamma, learning_rate, errors)
-
-
-cdef int sarsa_update(
-    View q, View obs, View action, View reward, View next_obs, View next_action, View terminated,
-    double gamma, double learning_rate, View errors,
-) except -1 nogil:
-    return update_packed(SARSA, q, obs, action, reward, next_obs, next_action, terminated, gamma, learning_rate, errors)
 
 
 cdef int bellman_backup(int64_t handle, View values, double gamma, View new_values, View policy) except -1 nogil:

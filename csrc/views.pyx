@@ -65,10 +65,6 @@ cdef int out_of_memory() except -1 nogil:
         raise MemoryError
 
 
-cdef int check_fraction(const char* name, double value) except -1 nogil:
-    return 0 if 0 <= value <= 1 else bad_value("{0} must be in [0, 1], not {1}", name, value)
-
-
 cdef inline bint numbers_within(const number* x, int64_t size, double low, double high, bint whole) noexcept nogil:
     cdef int64_t i
     cdef int32_t narrow = 0  # flags as wide as the numbers let the loop vectorise without shuffles
@@ -120,9 +116,9 @@ cdef bint surely_within(View view, double low, double high, bint whole) noexcept
     return within
 
 
-cdef int check_flags(const char* name, View flags) except -1 nogil:
+cdef int check_numeric_flags(const char* name, View flags) except -1 nogil:
     cdef int64_t i
-    if flags.dtype == BOOL or flags.size > FEW and surely_within(flags, 0, 1, True):
+    if flags.size > FEW and surely_within(flags, 0, 1, True):
         return 0
     for i in range(flags.size):
         if number_at(flags, i) != 0 and number_at(flags, i) != 1:
@@ -130,18 +126,13 @@ cdef int check_flags(const char* name, View flags) except -1 nogil:
     return 0
 
 
-cdef int bad_output(const char* name, int dtype, int found) except -1 with gil:
-    return bad_dtype(name, DTYPES[dtype].name.encode(), found)
-
-
-cdef int check_output(const char* name, View out, int dtype, int64_t size) except -1 nogil:
-    if out.dtype != dtype and not (dtype == BOOL and out.dtype == UINT8):  # C has no arrays of NumPy's bool
-        return bad_output(name, dtype, out.dtype)
-    if not out.writable:
+cdef int bad_output(const char* name, View out, int dtype, int64_t size) except -1 nogil:
+    if not out.writable and out.dtype != ABSENT:
         return bad_value("{0} must be a writable, C-contiguous array", name)
     if out.size != size:
         return bad_value("{0} must have {1} elements, not {2}", name, size, out.size)
-    return 0
+    with gil:
+        return bad_dtype(name, DTYPES[dtype].name.encode(), out.dtype)
 
 
 cdef inline int dtype_code(cnp.ndarray array) noexcept:
@@ -149,16 +140,19 @@ cdef inline int dtype_code(cnp.ndarray array) noexcept:
 
 
 cdef inline void transpose(const number* source, int64_t stride, number* target, int64_t rows, int64_t columns) noexcept:
-    """Copy from columns that are `stride` elements apart, eight rows at a time so that each read uses its cache line."""
-    cdef int64_t row, column, k, top = 0
-    while top + 8 <= rows:
-        for column in range(columns):
-            for k in range(8):
-                target[(top + k) * columns + column] = source[column * stride + top + k]
-        top += 8
-    for row in range(top, rows):
-        for column in range(columns):
-            target[row * columns + column] = source[column * stride + row]
+    """Copy from columns that are `stride` elements apart, a few at a time, so that both sides use whole cache lines."""
+    cdef int64_t row, k, left, top = 0
+    while top < rows:
+        left = 0
+        while left + 8 <= columns:
+            for row in range(top, min(top + 256, rows)):
+                for k in range(8):
+                    target[row * columns + left + k] = source[(left + k) * stride + row]
+            left += 8
+        for k in range(left, columns):
+            for row in range(top, min(top + 256, rows)):
+                target[row * columns + k] = source[k * stride + row]
+        top += 256
 
 
 cdef object packed(cnp.ndarray array):
@@ -182,8 +176,11 @@ cdef object as_array(object value, str name):
     if type(value) is not cnp.ndarray:
         if isinstance(value, cnp.ndarray) and np.ma.is_masked(value):
             raise ValueError(f"{name} has masked entries; fill them first")
+        if hasattr(value, "requires_grad"):  # a tensor of PyTorch, whose bfloat16 NumPy cannot read
+            value = value.detach() if value.requires_grad else value
+            value = value.float() if value.element_size() == 2 and value.is_floating_point() else value
         try:
-            value = np.asarray(value.detach() if getattr(value, "requires_grad", False) else value)
+            value = np.asarray(value)
         except ValueError as error:
             raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
     if cnp.PyArray_ISBEHAVED_RO(value) and ABSENT < dtype_code(value) < FLOAT16:

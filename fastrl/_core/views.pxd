@@ -96,10 +96,9 @@ cdef int bad_index(const char* template, const char* name, double a, double b) e
 cdef int bad_dtype(const char* name, const char* wanted, int found) except -1 nogil
 cdef int bad_shape(const char* name, const char* wanted, View model, View found) except -1 nogil
 cdef int out_of_memory() except -1 nogil
-cdef int check_fraction(const char* name, double value) except -1 nogil
-cdef int check_flags(const char* name, View flags) except -1 nogil
-cdef int check_output(const char* name, View out, int dtype, int64_t size) except -1 nogil
+cdef int bad_output(const char* name, View out, int dtype, int64_t size) except -1 nogil
 
+cdef int check_numeric_flags(const char* name, View flags) except -1 nogil
 cdef bint surely_within(View view, double low, double high, bint whole) noexcept nogil
 
 # The Python edge
@@ -108,3 +107,16 @@ cdef View view_of(object array) noexcept
 cdef View read(object value, str name, int64_t* scratch, list keep) except *
 cdef double read_number(object value, str name) except? -1
 cdef object new_array(int ndim, const int64_t* shape, int dtype)
+
+
+cdef inline int check_fraction(const char* name, double value) except -1 nogil:
+    return 0 if 0 <= value <= 1 else bad_value("{0} must be in [0, 1], not {1}", name, value, 0)
+
+
+cdef inline int check_flags(const char* name, View flags) except -1 nogil:
+    return 0 if flags.dtype == BOOL or flags.dtype == ABSENT else check_numeric_flags(name, flags)
+
+
+cdef inline int check_output(const char* name, View out, int dtype, int64_t size) except -1 nogil:
+    cdef bint same = out.dtype == dtype or dtype == BOOL and out.dtype == UINT8  # C has no arrays of NumPy's bool
+    return 0 if same and out.writable and out.size == size else bad_output(name, out, dtype, size)

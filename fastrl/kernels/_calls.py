@@ -13,8 +13,10 @@ from numba.np.numpy_support import as_dtype
 from fastrl._core import symbols
 from fastrl._core.views import DTYPES
 
-INT16, INT64 = ir.IntType(16), ir.IntType(64)
-VIEW = ir.LiteralStructType([cgutils.voidptr_t, INT64, INT64, INT16, INT16, INT16])  # as in _core/views.pxd
+INT64 = ir.IntType(64)
+# The struct of _core/views.pxd, with its three small fields in the last word. It is stored whole, as a vector, because
+# C copies it in wide pieces, which would stall on narrower stores.
+VIEW = ir.VectorType(INT64, 4)
 ENTRY = ir.FunctionType(INT64, [VIEW.as_pointer(), INT64])
 ABSENT = -1
 
@@ -52,6 +54,10 @@ def _contiguous(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(array)
 
 
+def _small_fields(ndim: int, dtype: int, writable: bool) -> int:
+    return int(np.array([ndim, dtype, writable, 0], np.int16).view(np.int64)[0])
+
+
 def _view(context: Any, builder: Any, kind: Any, value: Any, copies: list[tuple[Any, Any]]) -> Any:
     """The View of None, a number or an array. A strided array is copied, and then does not count as writable."""
     if isinstance(kind, types.Optional):
@@ -60,23 +66,25 @@ def _view(context: Any, builder: Any, kind: Any, value: Any, copies: list[tuple[
         missing = _view(context, builder, types.none, None, copies)
         return builder.select(cgutils.as_bool_bit(builder, optional.valid), present, missing)
     if isinstance(kind, types.NoneType | types.Omitted):
-        return VIEW([None, 0, 0, 0, ABSENT, 0])
+        return VIEW([0, 0, 0, _small_fields(0, ABSENT, False)])
     if isinstance(kind, types.Array):
         array = context.make_array(kind)(context, builder, value)
-        writable = INT16(int(kind.mutable))
+        read_only, rest = (INT64(_small_fields(kind.ndim, _dtype_code(kind.dtype), w)) for w in (False, kind.mutable))
         if kind.layout != "C":
             original, packed = array.data, kind.copy(layout="C")
             value = context.compile_internal(builder, _contiguous, packed(kind), [value])
             copies.append((packed, value))
             array = context.make_array(packed)(context, builder, value)
-            writable = builder.select(builder.icmp_unsigned("==", array.data, original), writable, INT16(0))
+            rest = builder.select(builder.icmp_unsigned("==", array.data, original), rest, read_only)
         data, size = array.data, array.nitems
         length = builder.extract_value(array.shape, 0) if kind.ndim else INT64(1)
-        rest = [length, size, INT16(kind.ndim), INT16(_dtype_code(kind.dtype)), writable]
     else:
-        rest = [INT64(1), INT64(1), INT16(0), INT16(_dtype_code(kind)), INT16(0)]
+        length, size, rest = INT64(1), INT64(1), INT64(_small_fields(0, _dtype_code(kind), False))
         data = cgutils.alloca_once_value(builder, context.get_value_as_data(builder, kind, value))
-    return cgutils.make_anonymous_struct(builder, [builder.bitcast(data, cgutils.voidptr_t), *rest], VIEW)
+    view = VIEW(None)
+    for i, word in enumerate([builder.ptrtoint(data, INT64), length, size, rest]):
+        view = builder.insert_element(view, word, INT64(i))
+    return view
 
 
 @intrinsic(prefer_literal=True)

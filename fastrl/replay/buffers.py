@@ -10,9 +10,16 @@ from gymnasium.vector import AutoresetMode
 
 from fastrl import _checks
 from fastrl._core.buffer import Batch, Storage
-from fastrl._core.nesting import leaves_of
 from fastrl.replay import state as saved
-from fastrl.replay.layout import Layout, Role, Settings
+from fastrl.replay.autoreset import mode_named, with_final_obs
+from fastrl.replay.layout import Layout, Settings
+
+
+def _require_memory(what: str, needed: int) -> None:
+    """The system grants more memory than it has, and kills the process that uses it."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > memory:
+        raise ValueError(f"{what} needs {needed / 1e9:,.1f} GB of memory, but this machine has {memory / 1e9:,.1f} GB")
 
 
 class ReplayBuffer(Storage):
@@ -54,7 +61,7 @@ class ReplayBuffer(Storage):
             _checks.count("n_step", n_step, high=2**30),
             _checks.count("frame_stack", frame_stack, high=2**30),
             None if n_envs is None else _checks.count("n_envs", n_envs, high=2**30),
-            _autoreset(autoreset, n_envs),
+            mode_named(autoreset, n_envs),
             *self._priorities,
         )
         self._build(Layout(observation_space, action_space, extras or {}, settings.frame_stack > 1), settings, seed)
@@ -66,12 +73,7 @@ class ReplayBuffer(Storage):
             raise ValueError(f"capacity must be at least n_step * n_envs = {span:,}, and that below 2**31")
         per_row = layout.row_bytes + 8 * settings.linked + 8 * (settings.frame_stack > 1)
         needed = settings.n_rows * (per_row + (0 if settings.alpha is None else 11))
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        if needed > memory:
-            raise ValueError(
-                f"a capacity of {settings.capacity:,} needs {needed / 1e9:,.1f} GB of memory, "
-                f"but this machine has {memory / 1e9:,.1f} GB"
-            )
+        _require_memory(f"a capacity of {settings.capacity:,}", needed)
         self._allocate(layout, settings, int(_checks.generator(seed).integers(2**64, dtype=np.uint64)))
         self._layout, self._settings = layout, settings
 
@@ -105,33 +107,18 @@ class ReplayBuffer(Storage):
         attributes, state = pickled
         self._build(attributes["_layout"], attributes["_settings"], 0)
         vars(self).update(attributes)
-        self.restore(state)
+        self.restore(state, copy=False)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self):,} of {self.capacity:,} transitions>"
 
+    def _checked_batch_size(self, batch_size: Any) -> int:
+        size = _checks.count("batch_size", batch_size)
+        _require_memory(f"a batch_size of {size:,}", size * self._layout.sample_bytes(self._settings.frame_stack))
+        return size
+
     def _with_final_obs(self, leaves: tuple[Any, ...], info: Any, many: bool) -> tuple[Any, ...]:
-        """Under same-step autoreset, an ended episode's next_obs belongs to the next one. Put the real one back."""
-        columns = self._layout.columns
-        ended = np.logical_or(*(leaves[c] for c, column in enumerate(columns) if column.role >= Role.TERMINATED))
-        patched = {c: np.array(leaves[c]) for c, column in enumerate(columns) if column.role == Role.NEXT_OBS}
-        for index in np.argwhere(ended).tolist():
-            try:
-                final_obs = (info[index[0]] if many else info)["final_obs"][index[-1]]
-            except (TypeError, LookupError):
-                final_obs = None
-            if final_obs is None:
-                raise ValueError(
-                    'under same-step autoreset the last observation of an episode is in info["final_obs"], so pass '
-                    "info= (to extend, a list of them). If next_obs already holds it, use autoreset=DISABLED"
-                )
-            parts = leaves_of(self._layout.plans[0], final_obs)
-            for (c, array), part in zip(patched.items(), map(np.asarray, parts), strict=True):
-                if array.shape != ended.shape + part.shape:
-                    raise ValueError(f"{columns[c].name} has shape {array.shape}, but its final_obs has {part.shape}")
-                patched[c] = array.astype(np.result_type(array, part), copy=False)
-                patched[c][tuple(index)] = part
-        return tuple(patched.get(c, leaf) for c, leaf in enumerate(leaves))
+        return with_final_obs(self._layout, leaves, info, many)
 
 
 class PrioritizedReplayBuffer(ReplayBuffer):
@@ -160,14 +147,3 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     def update_priorities(self, ids: Any, td_errors: Any) -> None:
         """Set priorities from signed errors. Ids that have been overwritten are ignored."""
         self._update_priorities(ids, td_errors)
-
-
-def _autoreset(mode: Any, n_envs: int | None) -> str | None:
-    if (mode is None) != (n_envs is None):
-        raise ValueError('n_envs and autoreset go together: pass autoreset=envs.metadata["autoreset_mode"]')
-    if mode is None:
-        return None
-    for known in AutoresetMode:
-        if mode in (known, known.value, known.name, known.name.lower()):
-            return str(known.value)
-    raise ValueError(f"autoreset must be a gymnasium.vector.AutoresetMode, not {mode!r}")

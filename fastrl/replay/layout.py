@@ -12,19 +12,7 @@ from gymnasium import spaces
 from fastrl._core.views import DTYPES
 
 HEADER = np.dtype([("reward", "f4"), ("discount", "f4"), ("terminated", "u1"), ("pending", "u1")])
-RESERVED = (
-    "obs",
-    "action",
-    "reward",
-    "next_obs",
-    "terminated",
-    "truncated",
-    "discount",
-    "ids",
-    "weight",
-    "info",
-    "self",
-)
+RESERVED = "obs", "action", "reward", "next_obs", "terminated", "truncated", "discount", "ids", "weight", "info", "self"
 
 
 class Role(IntEnum):
@@ -113,6 +101,7 @@ class Layout:
         truncated = Column("truncated", Role.TRUNCATED, np.dtype("f4"), offset=4)  # sampled as the discount
         terminated = Column("terminated", Role.TERMINATED, np.dtype(bool), offset=8)
         self.columns = [*obs, *action, reward, *next_obs, terminated, truncated, *extra]
+        self.next_obs_columns = slice(len(obs) + len(action) + 1, 2 * len(obs) + len(action) + 1)
 
         self.frame_bytes = _place(obs, 0)
         _place(next_obs, 0)
@@ -120,6 +109,10 @@ class Layout:
         self.obs_offset = _round_up(self.next_obs_offset + self.frame_bytes, 8)
         end = self.obs_offset + (0 if stacked else self.frame_bytes)
         self.row_bytes = _round_up(end, 32 if end <= 128 else 8)  # short rows touch as few cache lines as they can
+
+    def sample_bytes(self, frame_stack: int) -> int:
+        """The size of one transition in a batch, with its id and weight."""
+        return 12 + sum(column.nbytes * (frame_stack if column.role <= Role.NEXT_OBS else 1) for column in self.columns)
 
 
 def _describe(name: str, space: Any, role: Role) -> tuple[Any, list[Column]]:

@@ -12,6 +12,7 @@ TOO_LARGE = [
     "rl.backward_induction(rl.envs.forest(), 10**14)",
     "rl.visitation(rl.envs.forest(), [0, 0, 0], steps=10**14)",
     "rl.ReplayBuffer(10**13, Discrete(2), Discrete(2), gamma=0.9)",
+    "rl.ReplayBuffer(9, Box(0, 1, (10**5,)), Discrete(2), gamma=0.9).sample(10**9)",
     "rl.nn.MLP((10**6, 10**6, 10**6))",
     "rl.make_vec('CartPole-v1', 10**12)",
     "rl.rollout('CartPole-v1', steps=10**14)",
@@ -29,7 +30,7 @@ TOO_LARGE = [
 def test_requests_that_are_too_large_are_refused_under_a_cap_on_memory(python):
     code = f"""
         import resource
-        from gymnasium.spaces import Discrete
+        from gymnasium.spaces import Box, Discrete
         import fastrl as rl
 
         rl.DQN("CartPole-v1"), rl.PPO("CartPole-v1"), rl.Sarsa("FrozenLake-v1"), rl.sweep

@@ -170,10 +170,13 @@ class Counter(gym.Env):
         return {"t": 10 * self.length + self.t}, 1, self.t == self.length == 2, self.t == self.length == 3, {}
 
 
+@pytest.mark.parametrize("info_as_list", [False, True])
 @pytest.mark.parametrize("many", [False, True])
 @pytest.mark.parametrize("mode", AutoresetMode)
-def test_each_autoreset_mode_gives_the_real_transitions(mode, many):
+def test_each_autoreset_mode_gives_the_real_transitions(mode, many, info_as_list):
     envs = SyncVectorEnv([lambda: Counter(2), lambda: Counter(3)], autoreset_mode=mode)
+    if info_as_list:
+        envs = gym.wrappers.vector.DictInfoToList(envs)
     buffer = uniform(100, Counter.observation_space, n_envs=2, autoreset=envs.metadata["autoreset_mode"])
     obs, steps = envs.reset()[0], []
     for _ in range(12):
@@ -355,6 +358,14 @@ def test_copies_carry_on_the_same_random_stream(tmp_path):
         twin.add(13, 1, 1, 14, False, False)
         results.append(vars(twin.sample(40)))
     np.testing.assert_equal(results[1:], results[:-1])
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda buffer: pickle.loads(pickle.dumps(buffer, 5))])
+def test_a_copy_of_a_full_buffer_shares_no_rows(duplicate):
+    buffer = uniform(4, Box(0, 1, (100,)))
+    buffer.extend(np.zeros((4, 100)), [0] * 4, [0] * 4, np.zeros((4, 100)), [0] * 4, [0] * 4)
+    duplicate(buffer).add(np.ones(100), 1, 1, np.ones(100), False, False)
+    assert not buffer.sample(100).obs.any()
 
 
 def test_a_damaged_state_is_refused_or_harmless():

@@ -165,6 +165,16 @@ def test_rewards_as_people_have_them():
     assert rl.discounted_returns(np.ones((4, 0)), 0.5).shape == (4, 0)
 
 
+def test_tensors_go_in_as_they_are():
+    torch = pytest.importorskip("torch")
+    for dtype in (torch.bfloat16, torch.float16, torch.float32):
+        rewards = torch.ones(3, dtype=dtype, requires_grad=True)
+        assert_array_equal(rl.discounted_returns(rewards, 0.5), [1.75, 1.5, 1])
+    values = torch.zeros(2, requires_grad=True)
+    rl.td_update(values, torch.tensor([1]), rewards[:1], [0], torch.tensor([True]), gamma=1, learning_rate=0.5)
+    assert values.tolist() == [0, 0.5]
+
+
 @pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "i4", "i8", "f2", "f4", "f8"])
 def test_numeric_flags_and_fortran_order(dtype):
     rewards, values, next_values, flags = rollout((40, 70))
