@@ -101,7 +101,11 @@ def test_actor_critic_learns_a_task_that_never_ends():
 
 @pytest.mark.parametrize(
     ("agent_class", "options", "value"),
-    [(rl.ActorCritic, {}, 10), (rl.PPO, SHORT_ROLLOUTS | {"normalize": False}, 10), (rl.REINFORCE, {}, 1.45)],
+    [
+        (rl.ActorCritic, {}, 10),
+        (rl.PPO, SHORT_ROLLOUTS | {"normalize": False, "learning_rate": 0.01}, 10),
+        (rl.REINFORCE, {}, 1.9),
+    ],
 )
 def test_who_bootstraps_through_a_time_limit(agent_class, options, value):
     agent = agent_class(rl.MDP.from_arrays([[[1]]], [1], max_steps=2), gamma=0.9, seed=0, **options)
@@ -239,3 +243,37 @@ def test_bad_options_are_named(agent_class, name, value):
 def test_a_rollout_that_cannot_fit_is_refused():
     with pytest.raises(ValueError, match="limit"):
         rl.PPO(masked_mdp(), rollout_steps=10**12)
+
+
+@pytest.mark.parametrize("n_actions", [16, 17, 70])
+def test_drawing_among_many_actions(n_actions):
+    rng = np.random.default_rng(0)
+    theta, mask = rng.normal(size=(4, n_actions)), rng.random(n_actions) < 0.7
+    agent = rl.ActorCritic(Recorder(5, [], action_space=Discrete(n_actions)), theta=theta, seed=0)
+    expected = np.exp(log_softmax(np.where(mask, theta[1], -np.inf)))
+    assert_allclose(agent.action_probabilities(1, mask=mask), expected, atol=1e-6)
+    shares = np.bincount(agent.act([1] * 50_000, sample=True, mask=mask), minlength=n_actions) / 50_000
+    assert np.all(np.abs(shares - expected) <= 5 * np.sqrt(expected / 50_000))
+
+
+@each_agent
+@pytest.mark.parametrize("hidden", [(), (8,)])
+def test_defaults_learn_alike_in_any_unit_of_reward(agent_class, hidden):
+    def policy(unit):
+        rng = np.random.default_rng(0)
+        mdp = rl.MDP.from_arrays(rng.dirichlet(np.ones(4), (4, 3)), unit * rng.normal(size=(4, 3)), max_steps=20)
+        agent = agent_class(mdp, hidden=hidden, seed=0)
+        agent.learn(4096)
+        return agent.policy
+
+    assert np.abs(policy(1) - 1 / 3).max() > 0.01
+    assert_allclose(policy(2**-20), policy(2**20), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("agent_class", "steps"), [(rl.REINFORCE, 400_000), (rl.ActorCritic, 50_000), (rl.PPO, 150_000)]
+)
+def test_defaults_find_their_way_past_the_cliff(agent_class, steps):
+    agent = agent_class("CliffWalking-v1", seed=0)
+    agent.learn(steps)
+    assert agent.evaluate(20, max_steps=200).returns.mean() > -25

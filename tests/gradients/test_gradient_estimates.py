@@ -61,7 +61,7 @@ def test_estimates_need_episodes_that_end():
 
 
 def test_a_policy_that_loops_cannot_hang_the_estimates(monkeypatch):
-    monkeypatch.setattr("fastrl.agents.gradients.reinforce.SUSPICIOUS_LENGTH", 1000)
+    monkeypatch.setattr("fastrl.agents.gradients.monte_carlo.SUSPICIOUS_LENGTH", 1000)
     with pytest.raises(ValueError, match="give max_steps"):
         rl.REINFORCE(rl.envs.short_corridor(), theta=np.tile([100, 0], (4, 1)), seed=0).gradient_estimates(1)
 
@@ -88,3 +88,13 @@ def test_the_discount_trap(agent_class, estimator, gamma, limit):
     agent = agent_class(mdp, gamma=gamma, features=rl.envs.blind_features(mdp), estimator=estimator, seed=0)
     agent.learn(episodes=10_000)
     assert agent.policy[0, 0] == pytest.approx(limit, abs=0.05)
+
+
+@pytest.mark.parametrize("gamma", [0.999, 1])
+@pytest.mark.parametrize("options", [{}, {"batch_size": 300}], ids=str)
+def test_the_baseline_allows_for_a_time_limit(gamma, options):
+    """Every step pays 1, so that a baseline can foresee each return exactly."""
+    agent = rl.REINFORCE(rl.MDP.from_arrays([[[1], [1]]], [1], max_steps=600), gamma=gamma, seed=0, **options)
+    agent.learn(episodes=1)
+    agent.critic.params[0] = np.sum(gamma ** np.arange(600))
+    assert np.abs(agent.gradient_estimates(20)).max() < 0.1  # a constant baseline would leave thousands

@@ -38,6 +38,7 @@ class Twin:
     def log_probs_and_entropies(self, theta, obs, action):
         if self.kind == "gaussian":
             mean, log_std = np.split(tanh_network((2, 3, 4), theta, obs), 2, axis=-1)
+            log_std = log_std / 8
             scores = (action - mean) / (TEMPERATURE * np.exp(log_std))
             return -(scores**2 / 2 + log_std).sum(axis=-1), log_std.sum(axis=-1)
         if self.kind == "network":
@@ -105,13 +106,14 @@ def test_actor_critic(kind, gamma, lam, estimator):
         assert twin.agent.average_reward == pytest.approx(average, abs=1e-5)
 
 
-def adam(loss, x, rate, steps, max_norm):
+def adam(loss, x, rate, steps, max_norm, table):
+    beta1 = 0 if table else 0.9
     mean = square = 0
     for t in range(1, steps + 1):
         gradient = finite_differences(loss, x)
         gradient *= min(max_norm / np.linalg.norm(gradient), 1)
-        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
-        x = x - rate * mean / (1 - 0.9**t) / (np.sqrt(square / (1 - 0.999**t)) + 1e-8)
+        mean, square = beta1 * mean + (1 - beta1) * gradient, 0.999 * square + 0.001 * gradient**2
+        x = x - rate * mean / (1 - beta1**t) / (np.sqrt(square / (1 - 0.999**t)) + 1e-8)
     return x
 
 
@@ -141,6 +143,17 @@ def test_ppo(kind, normalize_advantage):
         return -np.mean(surrogate + 0.1 * twin.log_probs_and_entropies(theta, obs, action)[1])
 
     old_log_probs = twin.log_probs_and_entropies(twin.theta, obs, action)[0]
-    theta = adam(loss, twin.theta, 0.05, 5, 0.2)
+    theta = adam(loss, twin.theta, 0.05, 5, 0.2, kind == "table")
     assert np.abs(ratios(theta) - 1).max() > 0.1, "the clipping was not exercised"
-    twin.assert_moved_to(theta, adam(lambda w: np.mean((twin.values(w, obs) - returns) ** 2) / 2, twin.w, 0.05, 5, 0.2))
+    table = kind in ("table", "features")
+    w = adam(lambda w: np.mean((twin.values(w, obs) - returns) ** 2) / 2, twin.w, 0.05, 5, 0.2, table)
+    twin.assert_moved_to(theta, w)
+
+
+def test_adam_takes_no_long_step_in_a_state_that_is_seldom_seen():
+    mdp = rl.MDP.from_arrays(np.eye(3)[[[2, 2]] * 3], [[1, 2]] * 3, terminal=[2], start_probs=[0.9999, 0.0001, 0])
+    agent = rl.REINFORCE(mdp, baseline=False, learning_rate=0.01, seed=0)
+    while not agent.theta[1].any():
+        agent.learn(20)
+    agent.learn(20)
+    assert_allclose(np.abs(agent.theta[1]), 0.01, rtol=1e-3)

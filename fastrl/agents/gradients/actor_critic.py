@@ -5,30 +5,34 @@ from typing import Any
 import numpy as np
 
 from ... import _checks
-from ..._jit import call, compiled
+from ..._jit import as_index, call, compiled, inlined
 from ...envs.run import proceed, step
-from ...schedules import Schedule, as_schedule, value_at
+from ...schedules import Schedule, as_schedule, exponential, value_at
 from ..setup import Setup
-from .approximators import add_gradient, compute_outputs, deltas_of, load_current, outputs_of
+from .approximators import add_gradient, compute_outputs, load_current, outputs_at
 from .base import GradientAgent
 from .parts import Parts
-from .run import GradientRun, look_and_choose
-from .steps import Steps
-from .sums import clear
-from .trainees import OPTIMIZERS, VALUES_DIVERGED, Trainee, learn_from_deltas, step_against
+from .run import GradientRun, adopt_reward_scale, flushed, look
+from .scaling import note_inputs, note_reward, update_input_scale
+from .steps import Steps, note_observation
+from .sums import fade
+from .trainees import OPTIMIZERS, VALUES_DIVERGED, Trainee, learn_from_deltas, prefetch_state, step_against
 
+LARGE_TABLE = 2**16
+STEPS_PER_SCALE = 64  # how often normalisation catches up
 # The default learning rates of the actor and of the critic, by optimiser and by whether they are networks.
-RATES = {
-    ("adam", True): (1e-4, 1e-3),
-    ("adam", False): (0.003, 0.03),
+RATES: dict[tuple[str, bool], tuple[Any, float]] = {
+    ("adam", True): (exponential(1e-4, 1e-5, steps=200_000), 5e-4),
+    ("adam", False): (0.01, 0.01),
     ("sgd", True): (1e-4, 1e-3),
-    ("sgd", False): (0.02, 0.1),
+    ("sgd", False): (0.1, 0.1),
 }
 
 
 class ActorCriticRun(GradientRun):
     lam: float
     continuing: bool
+    is_large: bool  # whether the actor is a table that outgrows the cache
     average_reward: float
     reward_learning_rate: Schedule
 
@@ -36,18 +40,26 @@ class ActorCriticRun(GradientRun):
 @compiled
 def _loop(run: ActorCriticRun) -> None:
     env, head, actor, critic = run.env, run.head, run.actor, run.critic
-    values = outputs_of(critic.function)
     while proceed(run):
-        if not env.elapsed:
-            clear(actor.trace)
-            clear(critic.trace)
-        action = look_and_choose(run, 0, 0)
-        call(head.score, head, outputs_of(actor.function)[0], env, action, deltas_of(actor.function)[0])
+        if run.lam and not env.elapsed:
+            fade(actor.trace, 0.0)
+            fade(critic.trace, 0.0)
+        if run.acting.scaler.active:
+            _watch_observation(run)
+        look(run, 0)
+        action, _ = call(head.draw, head, actor.function, 0, env, run.rng)
+        discount = flushed(env.discount) if run.unbiased else 1.0
         load_current(critic.function, 0, env)
-        reward, terminated, _ = step(run, action)
+        reward, terminated, truncated = step(run, action)
+        if run.reward_scaler.active:
+            _watch_reward(run, reward, terminated | truncated)
+        if run.is_large:
+            prefetch_state(actor, env.state)
+            prefetch_state(critic, env.state)
         load_current(critic.function, 1, env)
         compute_outputs(critic.function, 0, 2)
-        error = reward - run.average_reward + (0.0 if terminated else run.gamma * values[1, 0]) - values[0, 0]
+        value, next_value = outputs_at(critic.function, 0)[0], outputs_at(critic.function, 1)[0]
+        error = reward - run.average_reward + run.value_unit * ((0.0 if terminated else run.gamma * next_value) - value)
         if not abs(error) < np.inf:
             raise FloatingPointError(VALUES_DIVERGED)
         if run.continuing:
@@ -55,17 +67,16 @@ def _loop(run: ActorCriticRun) -> None:
                 raise ValueError("gamma=None is for tasks that never end, but an episode has terminated")
             run.average_reward += value_at(run.reward_learning_rate, run.steps) * error
 
-        deltas_of(critic.function)[0, 0] = 1
-        _ascend(run, critic, 1.0, error)
-        _ascend(run, actor, run.taken.discounts[0], error)
+        weight = 1.0 if run.lam else -error  # without traces, the deltas are the whole step
+        critic.function.deltas[0, 0] = weight
+        call(head.score, head, actor.function, action, weight * discount)
+        _ascend(run, critic, error)
+        _ascend(run, actor, error)
 
 
-@compiled
-def _ascend(run: ActorCriticRun, trainee: Trainee, weight: float, error: float) -> None:
-    """Add `weight` times the gradient that the deltas give to the trace, step along error * trace, and fade it."""
-    deltas = deltas_of(trainee.function)[0]
-    for i in range(len(deltas)):
-        deltas[i] *= weight if run.lam else -error * weight
+@inlined
+def _ascend(run: ActorCriticRun, trainee: Trainee, error: float) -> None:
+    """Add the gradient that the deltas give to the trace, step along error * trace, and fade the trace."""
     if run.lam:
         add_gradient(trainee.function, 1, trainee.trace)
         step_against(trainee, trainee.trace, -error, run.gamma * run.lam, run.steps)
@@ -73,11 +84,28 @@ def _ascend(run: ActorCriticRun, trainee: Trainee, weight: float, error: float) 
         learn_from_deltas(trainee, 1, run.steps)
 
 
+@compiled
+def _watch_observation(run: ActorCriticRun) -> None:
+    place = as_index(run.steps % STEPS_PER_SCALE)
+    note_observation(run.taken, place, run.env)
+    if place == STEPS_PER_SCALE - 1:
+        note_inputs(run.acting.scaler, run.taken, STEPS_PER_SCALE)
+        update_input_scale(run.acting.scaler, run.taken.encoding)
+
+
+@inlined
+def _watch_reward(run: ActorCriticRun, reward: float, ended: bool) -> None:
+    note_reward(run.reward_scaler, 0, reward, ended)
+    if run.steps % STEPS_PER_SCALE == 0 or abs(reward) > 4 * run.reward_scaler.scale:  # an outsize one cannot wait
+        adopt_reward_scale(run)
+
+
 class ActorCritic(GradientAgent):
     """Learns a policy and its state values at every step. See docs/policy-gradients.md.
 
-    `lam=0` is the one-step method. `gamma=None` maximises the reward per step of a task that never ends. The policy
-    and `estimator` are as in `REINFORCE`. The optimiser is Adam for networks and SGD otherwise, unless one is named.
+    `lam=0` is the one-step method. `gamma=None` maximises the reward per step of a task that never ends. The policy,
+    `estimator` and `normalize` are as in `REINFORCE`. The optimiser is Adam for networks and SGD otherwise, unless one
+    is named.
     """
 
     def __init__(
@@ -87,12 +115,13 @@ class ActorCritic(GradientAgent):
         gamma: float | None = 0.99,
         lam: float = 0.8,
         hidden: tuple[int, ...] | None = None,
-        activation: str = "relu",
+        activation: str | None = None,
         features: Any = None,
         theta: Any = None,
         temperature: float = 1.0,
         estimator: str = "practical",
         optimizer: str | None = None,
+        normalize: bool | str | None = None,
         learning_rate: float | Schedule | None = None,
         critic_learning_rate: float | Schedule | None = None,
         reward_learning_rate: float | Schedule = 0.01,
@@ -100,15 +129,18 @@ class ActorCritic(GradientAgent):
     ) -> None:
         setup = Setup(env, 1.0 if gamma is None else gamma, seed, continuous=True)
         parts = Parts(setup, hidden, activation, features, theta)
+        if normalize is None and optimizer == "sgd":
+            normalize = False
         if optimizer is None:
             optimizer = "adam" if parts.is_network else "sgd"
         setup.settle(optimizer=optimizer)
         rate, critic_rate = RATES[_checks.choice("optimizer", optimizer, OPTIMIZERS), parts.is_network]
         run = ActorCriticRun(
             loop=_loop,
-            taken=Steps(setup.env, 1),
+            taken=Steps(setup.env, STEPS_PER_SCALE, parts.is_network),
             lam=_checks.fraction("lam", lam),
             continuing=gamma is None,
+            is_large=features is None and not parts.is_network and parts.policy.params.size > LARGE_TABLE,
             reward_learning_rate=as_schedule("reward_learning_rate", reward_learning_rate, 1),
             **parts.fields(
                 2,
@@ -117,8 +149,11 @@ class ActorCritic(GradientAgent):
                 temperature=temperature,
                 optimizer=optimizer,
                 estimator=estimator,
+                normalize=normalize,
             ),
         )
+        # A table's values need no unit, so only the actor's steps do, and an error is about as large as one reward.
+        run.reward_scaler.gamma = min(setup.gamma, 0.99) if parts.is_network else 0.0
         super().__init__(setup, run)
 
     @property

@@ -24,7 +24,7 @@ from ...spaces import Encoding, encode
 from ..onnx_graph import Graph
 from .scaling import INPUT_LIMIT, InputScaler, scale_inputs
 from .steps import Steps
-from .sums import TABLE_BLOCK, Sum, make_live
+from .sums import Sum, add_to
 
 
 class Linear(Parameters):
@@ -60,10 +60,13 @@ class Approximator(Struct):
     tape: Tape
     linear: Linear
     states: Ints
-    outputs: Matrix32
-    deltas: Matrix32
+    inputs: Matrix32
+    outputs: Matrix32  # read them with `outputs_at`: a table's are the table itself
+    deltas: Matrix32  # a loss's gradient with respect to the outputs, which `add_gradient` reads
+    work: Vector32  # for a head: one row of outputs, padded to whole vectors
+    vector_sums: Vector32  # and a number for each of those vectors
 
-    unsaved = ("encoding", "tape", "states", "outputs", "deltas")
+    unsaved = ("encoding", "tape", "states", "inputs", "outputs", "deltas", "work", "vector_sums")
 
     def __init__(self, weights: MLP | Linear, encoding: Encoding, scaler: InputScaler, rows: int) -> None:
         super().__init__(weights=weights, encoding=encoding, scaler=scaler, states=np.zeros(rows, np.int64))
@@ -72,6 +75,20 @@ class Approximator(Struct):
         else:
             outputs, deltas = (np.zeros((rows, weights.n_outputs), np.float32) for _ in range(2))
             self.rebind(is_table=not len(weights.features), linear=weights, outputs=outputs, deltas=deltas)
+        self._bind_views()
+        n_vectors = -(-self.deltas.shape[1] // LANES)
+        self.rebind(work=aligned_zeros(n_vectors * LANES, np.float32), vector_sums=np.zeros(n_vectors, np.float32))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._bind_views()  # copies do not keep views
+
+    def _bind_views(self) -> None:
+        if self.is_network:
+            parts = self.network, self.tape
+            self.rebind(inputs=tape_inputs(*parts), outputs=tape_outputs(*parts), deltas=tape_deltas(*parts))
+        elif self.is_table:
+            self.rebind(outputs=self.linear.params.reshape(self.linear.shape))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -96,15 +113,9 @@ class Approximator(Struct):
 
 
 @inlined
-def outputs_of(function: Approximator) -> Matrix32:
-    """Where `compute_outputs` writes."""
-    return tape_outputs(function.network, function.tape) if function.is_network else function.outputs
-
-
-@inlined
-def deltas_of(function: Approximator) -> Matrix32:
-    """Where `add_gradient` reads a loss's gradient with respect to the outputs."""
-    return tape_deltas(function.network, function.tape) if function.is_network else function.deltas
+def outputs_at(function: Approximator, row: int) -> Vector32:
+    """What `compute_outputs` gave for a row."""
+    return function.outputs[as_index(function.states[row] if function.is_table else row)]
 
 
 @inlined
@@ -112,10 +123,15 @@ def load_current(function: Approximator, row: int, senses: Senses) -> None:
     """Put the current observation in a row."""
     function.states[row] = senses.state
     if function.is_network:
-        inputs = tape_inputs(function.network, function.tape)
-        encode(function.encoding, senses.obs, inputs[row])
-        if function.scaler.active:
-            scale_inputs(function.scaler, inputs[row], inputs[row])
+        _load_inputs(function, row, senses)
+
+
+@compiled
+def _load_inputs(function: Approximator, row: int, senses: Senses) -> None:
+    inputs = function.inputs[as_index(row)]
+    encode(function.encoding, senses.obs, inputs)
+    if function.scaler.active:
+        scale_inputs(function.scaler, inputs, inputs)
 
 
 @compiled
@@ -125,17 +141,22 @@ def load_steps(function: Approximator, steps: Steps, picks: Ints) -> None:
         for row in range(len(picks)):
             function.states[row] = steps.states[as_index(picks[row])]
         return
-    inputs = tape_inputs(function.network, function.tape)
     scaler, all_real = function.scaler, function.encoding.all_real
     for row in range(len(picks)):
-        obs = steps.obs[as_index(picks[row])]
+        obs, inputs = steps.obs[as_index(picks[row])], function.inputs[row]
         if not all_real:
-            encode(function.encoding, obs, inputs[row])
-            obs = inputs[row]
+            _encode(function.encoding, obs, inputs)
+            obs = inputs
         if scaler.active:
-            scale_inputs(scaler, obs, inputs[row])
+            scale_inputs(scaler, obs, inputs)
         elif all_real:
-            _copy(obs, inputs[row])
+            _copy(obs, inputs)
+
+
+@compiled
+def _encode(encoding: Encoding, obs: Vector32, inputs: Vector32) -> None:
+    """A call of its own, so that real observations do not wait for it to compile."""
+    encode(encoding, obs, inputs)
 
 
 @inlined
@@ -147,37 +168,20 @@ def _copy(source: Vector32, target: Vector32) -> None:
 @compiled
 def share_inputs(function: Approximator, source: Approximator, rows: int) -> None:
     """Put in the first rows what `source` has there. Both are networks, or neither is."""
-    if not function.is_network:
+    if function.is_network:
+        size = rows * function.encoding.n_inputs
+        _copy(vector_at(source.inputs, 0, size), vector_at(function.inputs, 0, size))
+    else:
         for row in range(rows):
             function.states[row] = source.states[row]
-        return
-    size = rows * function.encoding.n_inputs
-    seen = vector_at(tape_inputs(source.network, source.tape), 0, size)
-    _copy(seen, vector_at(tape_inputs(function.network, function.tape), 0, size))
-
-
-@inlined
-def table_row(table: Approximator, flat: Vector32, row: int) -> Vector32:
-    """The part of a vector like theta that belongs to the state in `row`."""
-    return vector_at(flat, table.states[row] * table.linear.n_outputs, table.linear.n_outputs)
 
 
 @inlined
 def compute_outputs(function: Approximator, first: int, rows: int) -> None:
     if function.is_network:
         forward(function.network, function.tape, first, rows)
-    elif function.is_table:
-        _look_up(function, first, rows)
-    else:
+    elif not function.is_table:
         _weigh_features(function, first, rows)
-
-
-@compiled
-def _look_up(table: Approximator, first: int, rows: int) -> None:
-    for row in range(as_index(first), first + rows):
-        entries = table_row(table, table.linear.params, row)
-        for i in range(len(entries)):
-            table.outputs[row, i] = entries[i]
 
 
 @compiled
@@ -191,26 +195,33 @@ def _weigh_features(function: Approximator, first: int, rows: int) -> None:
             function.outputs[row, output] = lanes.total(total)
 
 
-@compiled
+@inlined
 def add_gradient(function: Approximator, rows: int, terms: Sum) -> None:
     """Carry the deltas of the first rows back to the weights, and add the result to `terms`."""
     if function.is_network:
-        backward(function.network, function.tape, rows)
-        _add_dense(terms, 1.0, function.network.grads)
-        return
-    n_outputs = function.linear.n_outputs
+        _add_network_gradient(function, rows, terms)
+    elif function.is_table:
+        _add_table_gradient(function, rows, terms)
+    else:
+        _add_feature_gradient(function, rows, terms)
+
+
+@compiled
+def _add_network_gradient(function: Approximator, rows: int, terms: Sum) -> None:
+    backward(function.network, function.tape, rows)
+    add_to(terms, 0, 1.0, function.network.grads)
+
+
+@compiled
+def _add_table_gradient(table: Approximator, rows: int, terms: Sum) -> None:
     for row in range(rows):
-        first = as_index(function.states[row] * n_outputs)
+        add_to(terms, table.states[row] * table.linear.n_outputs, 1.0, table.deltas[row])
+
+
+@compiled
+def _add_feature_gradient(function: Approximator, rows: int, terms: Sum) -> None:
+    features, n_outputs = function.linear.features, function.linear.n_outputs
+    for row in range(rows):
         for output in range(n_outputs):
-            if function.is_table:
-                make_live(terms, (first + output) // TABLE_BLOCK)
-                terms.values[first + output] += function.deltas[row, output]
-            else:
-                _add_dense(terms, function.deltas[row, output], function.linear.features[first + output])
-
-
-@inlined
-def _add_dense(terms: Sum, factor: float, vector: Vector32) -> None:
-    make_live(terms, 0)
-    for i in range(0, len(vector), LANES):
-        lanes.store(terms.values, i, lanes.load(terms.values, i) + factor * lanes.load(vector, i))
+            x = features[as_index(function.states[row] * n_outputs + output)]
+            add_to(terms, 0, float(function.deltas[row, output]), x)

@@ -7,12 +7,12 @@ import numpy as np
 
 from ..._jit import Random, call, compiled, inlined
 from ...envs.interface import Policy, Senses
-from ...planning.gradient import checked_theta
 from ..base import Agent
 from ..choices import greedy
 from ..onnx_graph import Graph
-from .approximators import Approximator, compute_outputs, load_current, outputs_of
-from .heads import NOT_FINITE, Gaussian, Head, limited
+from .approximators import Approximator, compute_outputs, load_current, outputs_at
+from .heads import NOT_FINITE, Gaussian, Head, log_std_of
+from .parts import as_theta
 
 
 class ActorPolicy(Policy):
@@ -24,12 +24,17 @@ class ActorPolicy(Policy):
 def _outputs(policy: ActorPolicy, senses: Senses) -> Any:
     load_current(policy.function, 0, senses)
     compute_outputs(policy.function, 0, 1)
-    return outputs_of(policy.function)[0]
+    return outputs_at(policy.function, 0)
 
 
 @compiled
 def _sample(policy: ActorPolicy, senses: Senses, rng: Random) -> int:
-    return call(policy.head.draw, policy.head, _outputs(policy, senses), senses, rng)[0]
+    _outputs(policy, senses)
+    action, _ = call(policy.head.draw, policy.head, policy.function, 0, senses, rng)
+    if not len(senses.control):
+        for other in range(senses.n_actions):
+            senses.probs[other] = policy.function.work[other]
+    return action
 
 
 @compiled
@@ -55,7 +60,7 @@ def _mean_control(policy: ControlPolicy, senses: Senses, rng: Random) -> int:
 def _control_std(policy: ControlPolicy, senses: Senses, rng: Random) -> int:
     outputs, head, n_controls = _outputs(policy, senses), policy.gaussian, len(senses.control)
     for i in range(n_controls):
-        log_std = limited(outputs[n_controls + i], head.ceilings[i])
+        log_std, _ = log_std_of(outputs[n_controls + i], head.ceilings[i])
         senses.control[i] = head.unit[i] * head.temperature * math.exp(log_std)
     return 0
 
@@ -103,7 +108,7 @@ class GradientAgent(Agent):
 
     @theta.setter
     def theta(self, theta: Any) -> None:
-        self.theta[...] = checked_theta(theta, self.theta.shape, np.float32)
+        self.theta[...] = as_theta(theta, self.theta.shape)
 
     @property
     def critic(self) -> Any:

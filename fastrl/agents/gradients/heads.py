@@ -9,34 +9,56 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..._jit import Ints, Matrix32, Random, Struct, Vector, Vector32, as_index, compiled, inlined, uniform
+from ..._jit import (
+    Ints,
+    Matrix32,
+    Random,
+    Struct,
+    Vector,
+    Vector32,
+    as_index,
+    compiled,
+    inlined,
+    select,
+    uniform,
+    vector_at,
+)
 from ...envs.interface import Senses
 from ...envs.random_actions import draw_action
 from ...envs.trigonometry import sin_cos
+from ...nn import lanes
+from ...nn.vectors import LANES
+from .approximators import Approximator, outputs_at
 from .elementary import F, exp32, log32
 from .steps import Steps
 
+NEVER = F(-np.inf)  # the preference for an action that is not allowed
+LANE_NUMBERS = np.arange(LANES, dtype=F)
 FORBIDDEN = F(-1e30)  # finite, so that a probability of 0 times its logarithm is 0
 # The noise in a mean's gradient grows as 1 / standard deviation, and where the best policy is deterministic that keeps
 # shrinking. Without a floor this high, the noise throws a well-trained policy out of bounds, where it learns no more.
 LEAST_LOG_STD = F(-3)
 # Clipping hides how wide a policy is, so within bounds nothing else would stop it from widening into a coin toss.
 MOST_LOG_STD, MOST_BOUNDED_LOG_STD = F(3), F(0.5)
+# An output moves a log standard deviation by only this much. At full size, noise in the updates of a network would
+# narrow the policy before its mean had found anything.
+LOG_STD_GAIN = F(1 / 8)
 WIDEST_BOUNDS = 1e9  # wider ones only stand in for infinity
 NOT_FINITE = "the policy's outputs are no longer finite: try a lower learning_rate, or scale the observations down"
 
 
 class Head(Struct):
-    """`draw` gives an action and its log probability, and `score` then writes that logarithm's gradient.
+    """`draw` gives an action for one row of a function, and its log probability. After a draw for row 0, `score` sets
+    the row's deltas to a weight times that logarithm's gradient.
 
-    For a batch, `assess` sets `log_probs`, and `differentiate` then writes the gradient of -(weights * log_probs +
-    bonuses * entropy). It reads `bonuses` only if `ent_coef` is not 0. Gradients are with respect to the outputs.
+    For a batch, `assess` sets `log_probs`, and `differentiate` then sets the deltas to the gradient of -(weights *
+    log_probs + bonuses * entropy). It reads `bonuses` only if `ent_coef` is not 0.
     """
 
-    draw: Callable[["Head", Vector32, Senses, Random], tuple[int, float]]
-    score: Callable[["Head", Vector32, Senses, int, Vector32], None]
-    assess: Callable[["Head", Matrix32, Steps, Ints], None]
-    differentiate: Callable[["Head", int, Matrix32], None]
+    draw: Callable[["Head", Approximator, int, Senses, Random], tuple[int, float]]
+    score: Callable[["Head", Approximator, int, float], None]
+    assess: Callable[["Head", Approximator, Steps, Ints], None]
+    differentiate: Callable[["Head", Approximator, int], None]
     temperature: float
     ent_coef: float
     log_probs: Vector32
@@ -68,41 +90,65 @@ class Softmax(Head):
 
 
 @compiled
-def _draw_action(head: Softmax, preferences: Vector32, senses: Senses, rng: Random) -> tuple[int, float]:
-    probs, masked, allowed, coldness = senses.probs, senses.masked, senses.allowed, F(1 / head.temperature)
-    best, total = F(-np.inf), 0.0
-    for action in range(len(probs)):
-        if not abs(preferences[action]) < np.inf:
-            raise FloatingPointError(NOT_FINITE)
-        best = max(best, preferences[action]) if not masked or allowed[action] else best
-    for action in range(len(probs)):  # shifting by the best keeps exp from overflowing
-        probs[action] = exp32((preferences[action] - best) * coldness) if not masked or allowed[action] else 0
-        total += probs[action]
-    action = draw_action(probs, rng, total)
-    for other in range(len(probs)):
-        probs[other] *= 1 / total
-    return action, float((preferences[action] - best) * coldness - log32(F(total)))
+def _draw_action(head: Softmax, actor: Approximator, row: int, senses: Senses, rng: Random) -> tuple[int, float]:
+    """It leaves the probabilities in `actor.work`."""
+    preferences, probs, coldness = outputs_at(actor, row), actor.work, F(1 / head.temperature)
+    n_actions, seen = len(preferences), preferences
+    if senses.masked:
+        seen = vector_at(probs, 0, n_actions)
+        for action in range(n_actions):
+            seen[action] = select(senses.allowed[action], preferences[action], NEVER)
+    highest = lanes.load_padded(seen, 0, NEVER)
+    for i in range(LANES, n_actions, LANES):
+        highest = lanes.maximum(highest, lanes.load_padded(seen, i, NEVER))
+    best, totals = lanes.largest(highest), lanes.splat(0)
+    for i in range(0, n_actions, LANES):  # shifting by the best keeps exp from overflowing
+        shares = lanes.exp((lanes.load_padded(seen, i, NEVER) - best) * coldness)
+        lanes.store(vector_at(probs, i, LANES), 0, shares)
+        totals += shares
+    total = lanes.total(totals)
+    if not total > 0:
+        raise FloatingPointError(NOT_FINITE)
+    action = (
+        draw_action(vector_at(probs, 0, n_actions), rng, total) if n_actions <= LANES else _draw_among_many(actor, rng)
+    )
+    for i in range(0, n_actions, LANES):
+        whole = vector_at(probs, i, LANES)
+        lanes.store(whole, 0, lanes.load(whole, 0) * (F(1) / total))
+    return action, float((preferences[action] - best) * coldness - log32(total))
 
 
 @compiled
-def _score_action(head: Softmax, preferences: Vector32, senses: Senses, chosen: int, score: Vector32) -> None:
-    coldness = 1 / head.temperature
-    for action in range(len(score)):
-        score[action] = coldness * ((action == chosen) - senses.probs[action])
+def _draw_among_many(actor: Approximator, rng: Random) -> int:
+    """Draw a vector of `actor.work` by its sum, then one of its lanes."""
+    sums, total = actor.vector_sums, 0.0
+    for i in range(len(sums)):
+        sums[i] = lanes.total(lanes.load(vector_at(actor.work, i * LANES, LANES), 0))
+        total += sums[i]
+    chosen = draw_action(sums, rng, total)
+    return chosen * LANES + draw_action(vector_at(actor.work, chosen * LANES, LANES), rng, sums[chosen])
 
 
 @compiled
-def _assess_actions(head: Softmax, preferences: Matrix32, steps: Steps, picks: Ints) -> None:
+def _score_action(head: Softmax, actor: Approximator, chosen: int, weight: float) -> None:
+    deltas, factor = actor.deltas[0], F(weight / head.temperature)
+    for i in range(0, len(deltas), LANES):
+        is_chosen = lanes.where_zero(lanes.load(LANE_NUMBERS, 0) - (chosen - i), 1)
+        lanes.store(deltas, i, factor * (is_chosen - lanes.load(vector_at(actor.work, i, LANES), 0)))
+
+
+@compiled
+def _assess_actions(head: Softmax, actor: Approximator, steps: Steps, picks: Ints) -> None:
     logs, probs, rows, coldness = head.logs, head.probs, len(picks), F(1 / head.temperature)
     best, total = head.log_probs, head.per_step
     for row in range(rows):
         best[row], total[row] = -np.inf, 0
     for action in range(len(logs)):
         for row in range(rows):
-            logs[action, row] = preferences[row, action]
+            logs[action, row] = outputs_at(actor, row)[action]
         if steps.masked:
             for row in range(rows):
-                logs[action, row] = logs[action, row] if steps.allowed[as_index(picks[row]), action] else -np.inf
+                logs[action, row] = logs[action, row] if steps.allowed[as_index(picks[row]), action] else NEVER
         for row in range(rows):
             best[row] = logs[action, row] if logs[action, row] > best[row] else best[row]
     for action in range(len(logs)):
@@ -124,7 +170,8 @@ def _assess_actions(head: Softmax, preferences: Matrix32, steps: Steps, picks: I
 
 
 @compiled
-def _differentiate_actions(head: Softmax, rows: int, deltas: Matrix32) -> None:
+def _differentiate_actions(head: Softmax, actor: Approximator, rows: int) -> None:
+    deltas = actor.deltas
     logs, probs, weights, coldness = head.logs, head.probs, head.weights, F(1 / head.temperature)
     for action in range(len(probs)):
         for row in range(rows):
@@ -143,7 +190,7 @@ def _differentiate_actions(head: Softmax, rows: int, deltas: Matrix32) -> None:
 
 
 class Gaussian(Head):
-    """The outputs are each control's mean, then each log standard deviation, in units where its bounds are -1 and 1.
+    """The outputs give each control's mean, then each log standard deviation, in units where its bounds are -1 and 1.
 
     Log probabilities leave out a constant.
     """
@@ -153,14 +200,14 @@ class Gaussian(Head):
     ceilings: Vector32  # of each log standard deviation
     scores: Matrix32  # how many standard deviations each control lay from its mean
     precisions: Matrix32  # 1 / standard deviation
-    free: Matrix32  # 1 where the log standard deviation is within its limits, else 0
+    slopes: Matrix32  # of the log standard deviation with respect to its output
 
-    unsaved = ("scores", "precisions", "free")
+    unsaved = ("scores", "precisions", "slopes")
 
     def __init__(self, senses: Senses, rows: int, **fields: Any) -> None:
         super().__init__(draw=_draw_control, score=_score_control, **fields)
         self.rebind(assess=_assess_controls, differentiate=_differentiate_controls)
-        self._allocate(rows, len(senses.control), "scores", "precisions", "free")
+        self._allocate(rows, len(senses.control), "scores", "precisions", "slopes")
         low, high = (np.ravel(bound).astype(float) for bound in (senses.action_space.low, senses.action_space.high))
         bounded = (low > -WIDEST_BOUNDS) & (high < WIDEST_BOUNDS) & (low < high)
         nearest_zero = np.clip(0, low, high)
@@ -170,17 +217,23 @@ class Gaussian(Head):
 
 
 @inlined
-def limited(log_std: Any, ceiling: Any) -> Any:
-    return min(max(log_std, LEAST_LOG_STD), ceiling)
+def log_std_of(output: Any, ceiling: Any) -> tuple[Any, Any]:
+    """A log standard deviation, and its slope with respect to the output that gives it."""
+    free = LOG_STD_GAIN * output
+    limited = LEAST_LOG_STD if free < LEAST_LOG_STD else ceiling if free > ceiling else free
+    return limited, LOG_STD_GAIN if limited == free else F(0)
 
 
 @compiled
-def _draw_control(head: Gaussian, outputs: Vector32, senses: Senses, rng: Random) -> tuple[int, float]:
-    n_controls, log_prob = len(senses.control), 0.0
+def _draw_control(head: Gaussian, actor: Approximator, row: int, senses: Senses, rng: Random) -> tuple[int, float]:
+    """It leaves the gradient of the log probability in `actor.work`."""
+    outputs, n_controls, log_prob = outputs_at(actor, row), len(senses.control), 0.0
     for i in range(n_controls):
         noise = math.sqrt(-2 * log32(1 - uniform(rng))) * sin_cos(2 * math.pi * uniform(rng))[1]  # Box and Muller
-        log_std = limited(outputs[n_controls + i], head.ceilings[i])
-        senses.control[i] = head.centre[i] + head.unit[i] * (outputs[i] + head.temperature * exp32(log_std) * noise)
+        log_std, slope = log_std_of(outputs[n_controls + i], head.ceilings[i])
+        std = head.temperature * exp32(log_std)
+        senses.control[i] = head.centre[i] + head.unit[i] * (outputs[i] + std * noise)
+        actor.work[i], actor.work[n_controls + i] = noise / std, slope * (noise * noise - 1)
         log_prob -= noise * noise / 2 + log_std
         if not math.isfinite(senses.control[i] + log_std):
             raise FloatingPointError(NOT_FINITE)
@@ -188,41 +241,36 @@ def _draw_control(head: Gaussian, outputs: Vector32, senses: Senses, rng: Random
 
 
 @compiled
-def _score_control(head: Gaussian, outputs: Vector32, senses: Senses, chosen: int, score: Vector32) -> None:
-    n_controls = len(senses.control)
-    for i in range(n_controls):
-        log_std = limited(outputs[n_controls + i], head.ceilings[i])
-        std = head.temperature * exp32(log_std)
-        noise = ((senses.control[i] - head.centre[i]) / head.unit[i] - outputs[i]) / std
-        score[i] = noise / std
-        score[n_controls + i] = noise * noise - 1 if log_std == outputs[n_controls + i] else 0
+def _score_control(head: Gaussian, actor: Approximator, chosen: int, weight: float) -> None:
+    for i in range(actor.deltas.shape[1]):
+        actor.deltas[0, i] = weight * actor.work[i]
 
 
 @compiled
-def _assess_controls(head: Gaussian, outputs: Matrix32, steps: Steps, picks: Ints) -> None:
-    scores, precisions, free, coldness = head.scores, head.precisions, head.free, F(1 / head.temperature)
+def _assess_controls(head: Gaussian, actor: Approximator, steps: Steps, picks: Ints) -> None:
+    scores, precisions, slopes, coldness = head.scores, head.precisions, head.slopes, F(1 / head.temperature)
     n_controls, rows = len(scores), len(picks)
     for row in range(rows):
         head.log_probs[row] = 0
     for i in range(n_controls):
         centre, per_unit, ceiling = head.centre[i], 1 / head.unit[i], head.ceilings[i]
         for row in range(rows):
-            scores[i, row] = (steps.controls[as_index(picks[row]), i] - centre) * per_unit - outputs[row, i]
-            free[i, row] = outputs[row, n_controls + i]
+            outputs = outputs_at(actor, row)
+            scores[i, row] = (steps.controls[as_index(picks[row]), i] - centre) * per_unit - outputs[i]
+            slopes[i, row] = outputs[n_controls + i]
         for row in range(rows):
-            log_std = limited(free[i, row], ceiling)
-            free[i, row] = log_std == free[i, row]
+            log_std, slopes[i, row] = log_std_of(slopes[i, row], ceiling)
             precisions[i, row] = coldness * exp32(-log_std)
             scores[i, row] *= precisions[i, row]
             head.log_probs[row] -= F(0.5) * scores[i, row] * scores[i, row] + log_std
 
 
 @compiled
-def _differentiate_controls(head: Gaussian, rows: int, deltas: Matrix32) -> None:
-    n_controls = len(head.scores)
+def _differentiate_controls(head: Gaussian, actor: Approximator, rows: int) -> None:
+    deltas, n_controls = actor.deltas, len(head.scores)
     for i in range(n_controls):
         for row in range(rows):
             weight, score = head.weights[row], head.scores[i, row]
             bonus = head.bonuses[row] if head.ent_coef else F(0)
             deltas[row, i] = -weight * score * head.precisions[i, row]
-            deltas[row, n_controls + i] = head.free[i, row] * (weight * (F(1) - score * score) - bonus)
+            deltas[row, n_controls + i] = head.slopes[i, row] * (weight * (F(1) - score * score) - bonus)

@@ -13,21 +13,20 @@ from ...envs.python import PythonEnv
 from ...envs.run import ensure_episode, out_of_time, proceed_in, step_in
 from ...schedules import Schedule, as_schedule, value_at
 from ..setup import Setup
-from .approximators import compute_outputs, deltas_of, load_current, load_steps, outputs_of, share_inputs
+from .approximators import compute_outputs, load_current, load_steps, share_inputs
 from .base import GradientAgent
 from .elementary import F, exp32
 from .parts import Parts
 from .run import GradientRun, choose
-from .scaling import RewardScaler, scale_rewards, update_input_scale
+from .scaling import note_inputs, note_reward, update_input_scale, update_reward_scale
 from .steps import Steps, check_range, note_observation, shuffle
 from .trainees import estimate_values, learn_from_deltas, value_errors
 
 DEFAULT_ENVS, DEFAULT_ROLLOUT = 8, 2048
 MOST_ENVS = 2**16
-# The default learning rates of the actor and of the critic, by whether they are networks.
-RATES = {True: (1e-3, 1e-3), False: (0.01, 0.01)}
-# Whether observations and rewards are normalised.
-NORMALIZE = {True: (True, True), False: (False, False), "obs": (True, False), "reward": (False, True)}
+# The default learning rates of the actor and of the critic, by whether they are networks. A table's values start at
+# 0 and move slowly, so that where steps cost something, the states seldom seen stay attractive.
+RATES = {True: (1e-3, 1e-3), False: (0.01, 1e-3)}
 
 
 class PPORun(GradientRun):
@@ -36,7 +35,6 @@ class PPORun(GradientRun):
     envs: tuple[Env, ...]
     length: Index  # how much of the rollout has been collected
     values: Vector  # of both halves
-    reward_scaler: RewardScaler
     lam: float
     normalize_advantage: bool
     clip_range: Schedule
@@ -98,7 +96,7 @@ def _run_actor(run: PPORun, turn: int) -> None:
 def _estimate_advantages(run: PPORun) -> None:
     taken, values, size, n_envs = run.taken, run.values, _rollout_size(run), len(run.envs)
     if run.reward_scaler.active:
-        scale_rewards(run.reward_scaler, taken, size, run.gamma)
+        _scale_rewards(run)
     # Where a step led is where the same environment's next step began, unless the episode or the rollout was cut off.
     count = size
     for t in range(size):
@@ -124,11 +122,24 @@ def _estimate_advantages(run: PPORun) -> None:
     if run.normalize_advantage and size > 1:
         _standardise(vector_at(taken.advantages, 0, size))
     # Before the epochs, so that the policy that acts next has been trained on the scale that it will see.
-    if run.actor.function.scaler.active:
-        update_input_scale(run.actor.function.scaler, taken, size)
+    if run.acting.scaler.active:
+        note_inputs(run.acting.scaler, taken, size)
+        update_input_scale(run.acting.scaler, taken.encoding)
 
 
-@inlined
+@compiled
+def _scale_rewards(run: PPORun) -> None:
+    taken, size, n_envs = run.taken, _rollout_size(run), len(run.envs)
+    for first in range(0, size, n_envs):
+        for env in range(n_envs):
+            t = as_index(first + env)
+            note_reward(run.reward_scaler, env, taken.rewards[t], taken.terminated[t] | taken.truncated[t])
+    factor = update_reward_scale(run.reward_scaler)
+    for t in range(size):
+        taken.rewards[t] *= factor
+
+
+@compiled
 def _standardise(values: Vector) -> None:
     total = squares = 0.0
     for i in range(len(values)):
@@ -162,7 +173,7 @@ def _learn_from(run: PPORun, picks: Ints) -> None:
     actor, critic, head, taken, rows = run.actor.function, run.critic.function, run.head, run.taken, len(picks)
     load_steps(actor, taken, picks)
     compute_outputs(actor, 0, rows)
-    call(head.assess, head, outputs_of(actor), taken, picks)
+    call(head.assess, head, actor, taken, picks)
     for row in range(rows):
         t = as_index(picks[row])
         head.log_probs[row] -= taken.log_probs[t]
@@ -175,19 +186,19 @@ def _learn_from(run: PPORun, picks: Ints) -> None:
         gain = ratio - F(1) if advantage > 0 else F(1) - ratio
         head.weights[row] = F(0) if gain > clip_range else share * ratio * advantage
         head.bonuses[row] = bonus
-    call(head.differentiate, head, rows, deltas_of(actor))
+    call(head.differentiate, head, actor, rows)
     learn_from_deltas(run.actor, rows, run.steps)
 
     share_inputs(critic, actor, rows)
-    value_errors(critic, taken, picks, 1 / rows)
+    value_errors(critic, taken, picks, 1.0, 1 / rows)
     learn_from_deltas(run.critic, rows, run.steps)
 
 
 class PPO(GradientAgent):
     """Learns from `rollout_steps` steps in each of `n_envs` environments at a time. See docs/policy-gradients.md.
 
-    By default there are 8 environments, or one if it cannot be copied, and 2,048 steps in all. `normalize` is True,
-    False, "obs" or "reward". The policy is as in `REINFORCE`. The learning rates and `clip_range` may be schedules.
+    By default there are 8 environments, or one if it cannot be copied, and 2,048 steps in all. The policy and
+    `normalize` are as in `REINFORCE`. The learning rates and `clip_range` may be schedules.
     """
 
     def __init__(
@@ -210,13 +221,12 @@ class PPO(GradientAgent):
         learning_rate: float | Schedule | None = None,
         critic_learning_rate: float | Schedule | None = None,
         max_grad_norm: float | None = 0.5,
-        normalize: bool | str = True,
+        normalize: bool | str | None = None,
         normalize_advantage: bool = True,
         seed: Any = None,
     ) -> None:
         setup = Setup(env, gamma, seed, continuous=True)
         parts = Parts(setup, hidden, activation, features, theta)
-        normalize_obs, normalize_reward = NORMALIZE[_checks.choice("normalize", normalize, NORMALIZE)]
         envs = _open_copies(setup, None if n_envs is None else _checks.count("n_envs", n_envs, 1, MOST_ENVS))
         if rollout_steps is None:
             rollout_steps = max(DEFAULT_ROLLOUT // len(envs), 16)
@@ -227,9 +237,8 @@ class PPO(GradientAgent):
         run = PPORun(
             loop=_loop,
             envs=envs,
-            taken=Steps(setup.env, 2 * size),
+            taken=Steps(setup.env, 2 * size, parts.is_network),
             values=np.zeros(2 * size),
-            reward_scaler=RewardScaler(active=normalize_reward, sums=np.zeros(len(envs))),
             lam=_checks.fraction("lam", lam),
             normalize_advantage=_checks.flag("normalize_advantage", normalize_advantage),
             clip_range=as_schedule("clip_range", clip_range),
@@ -242,7 +251,8 @@ class PPO(GradientAgent):
                 temperature=temperature,
                 ent_coef=ent_coef,
                 max_grad_norm=max_grad_norm,
-                normalize=normalize_obs,
+                normalize=normalize,
+                n_envs=len(envs),
             ),
         )
         super().__init__(setup, run)

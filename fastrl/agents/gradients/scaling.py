@@ -38,8 +38,8 @@ class InputScaler(Struct):
 
 
 @compiled
-def update_input_scale(scaler: InputScaler, steps: Steps, count: int) -> None:
-    """Take in the first `count` observations, by Welford's method."""
+def note_inputs(scaler: InputScaler, steps: Steps, count: int) -> None:
+    """Take in the first `count` observations, by Welford's method. The scale stays until it is updated."""
     mean, squares = scaler.mean, scaler.squares
     for row in range(count):
         share = 1 / (scaler.count + row + 1)
@@ -48,8 +48,13 @@ def update_input_scale(scaler: InputScaler, steps: Steps, count: int) -> None:
             mean[i] += share * gap
             squares[i] += (1 - share) * gap * gap
     scaler.count += count
+
+
+@compiled
+def update_input_scale(scaler: InputScaler, encoding: Encoding) -> None:
+    mean, squares = scaler.mean, scaler.squares
     for i in range(len(mean)):
-        if not steps.encoding.counts[i]:
+        if not encoding.counts[i]:
             place = as_index(scaler.places[i])
             scaler.shift[place] = mean[i]
             scaler.scale[place] = 1 / math.sqrt(squares[i] / scaler.count + LEAST_VARIANCE)
@@ -63,31 +68,31 @@ def scale_inputs(scaler: InputScaler, inputs: Vector32, out: Vector32) -> None:
 
 
 class RewardScaler(Struct):
-    """Divides rewards by the root mean square of their discounted sum.
+    """Measures rewards by the root mean square of their discounted sum, over the steps where that is not 0.
 
     Unlike the standard deviation, that cannot be near 0 while rewards are not, so no reward has to be clipped.
     """
 
     active: bool
+    gamma: float
     sums: Vector  # of the episode under way in each environment
     count: float
     squares: float
+    scale: float  # 0 until there has been a reward
+
+
+@inlined
+def note_reward(scaler: RewardScaler, env: int, reward: float, ended: bool) -> None:
+    total = scaler.gamma * scaler.sums[env] + reward
+    scaler.squares += total * total
+    scaler.count += total != 0
+    scaler.sums[env] = 0.0 if ended | (abs(total) < 1e-100) else total
 
 
 @compiled
-def scale_rewards(scaler: RewardScaler, steps: Steps, count: int, gamma: float) -> None:
-    """Take in the first `count` rewards, which go round the environments, and scale them in place."""
-    sums, squares = scaler.sums, scaler.squares
-    for first in range(0, count, len(sums)):
-        for env in range(len(sums)):
-            row = as_index(first + env)
-            total = gamma * sums[env] + steps.rewards[row]
-            squares += total * total
-            sums[env] = 0.0 if steps.terminated[row] | steps.truncated[row] | (abs(total) < 1e-100) else total
-    if not math.isfinite(squares):
+def update_reward_scale(scaler: RewardScaler) -> float:
+    """Returns the factor that normalises a reward."""
+    if not math.isfinite(scaler.squares):
         raise FloatingPointError("the rewards are too large to normalise: scale them down")
-    scaler.squares = squares
-    scaler.count += count
-    scale = math.sqrt(scaler.count / squares) if squares else 1.0
-    for row in range(count):
-        steps.rewards[row] *= scale
+    scaler.scale = math.sqrt(scaler.squares / scaler.count) if scaler.count else 0.0
+    return 1 / scaler.scale if scaler.scale else 1.0

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ..._jit import Flags, FlagTable, Ints, Matrix, Matrix32, Random, Struct, Vector, below, compiled, inlined
+from ..._jit import Flags, FlagTable, Ints, Matrix, Matrix32, Random, Struct, Vector, as_index, below, compiled, inlined
 from ...envs.interface import Senses
 from ...spaces import Encoding
 
 MOST_BYTES = 2**32
 COLUMNS = (
     "obs", "states", "allowed", "actions", "controls", "log_probs", "rewards", "terminated", "truncated", "discounts",
-    "returns", "advantages", "order",
+    "spans", "returns", "advantages", "order",
 )  # fmt: skip
 
 
@@ -19,6 +19,7 @@ class Steps(Struct):
     """A row for each step. Functions on a batch take `picks`, the numbers of its rows, often a part of `order`."""
 
     encoding: Encoding
+    has_inputs: bool  # whether a network will need `obs`
     obs: Matrix32
     states: Ints
     masked: bool  # until a mask is seen, `allowed` is all true
@@ -30,6 +31,7 @@ class Steps(Struct):
     terminated: Flags
     truncated: Flags
     discounts: Vector  # the weight of the step's term in the gradient: gamma^t, or 1
+    spans: Vector  # the share of a whole episode's discounted length that the time limit leaves
     returns: Vector
     advantages: Vector
     order: Ints
@@ -37,14 +39,14 @@ class Steps(Struct):
     changing = ("states", "masked", "actions", "order")
     unsaved = ("encoding",)
 
-    def __init__(self, senses: Senses, rows: int) -> None:
-        super().__init__(encoding=senses.encoding)
+    def __init__(self, senses: Senses, rows: int, has_inputs: bool) -> None:
+        super().__init__(encoding=senses.encoding, has_inputs=has_inputs)
         self._widths = len(senses.obs), senses.n_actions, len(senses.control)
         self.rebind(**self._blank(rows))
 
     def _blank(self, rows: int) -> dict[str, Any]:
         n_components, n_actions, n_controls = self._widths
-        if rows * (4 * n_components + n_actions + 8 * n_controls + 66) > MOST_BYTES:
+        if rows * (4 * n_components + n_actions + 8 * n_controls + 74) > MOST_BYTES:
             raise ValueError(
                 f"{rows:,} steps would need more than the limit of {MOST_BYTES:,} bytes: update after fewer steps"
             )
@@ -52,6 +54,7 @@ class Steps(Struct):
             "obs": np.zeros((rows, n_components), np.float32),
             "allowed": np.ones((rows, n_actions), bool),
             "controls": np.zeros((rows, n_controls)),
+            "spans": np.ones(rows),
             "order": np.arange(rows),
             **{name: np.zeros(rows, np.int64) for name in ("states", "actions")},
             **{name: np.zeros(rows, bool) for name in ("terminated", "truncated")},
@@ -89,14 +92,15 @@ def check_range(what: str, values: Any, stop: Any) -> None:
 @inlined
 def note_observation(steps: Steps, row: int, senses: Senses) -> None:
     steps.states[row] = senses.state
-    for i in range(len(senses.obs)):
-        steps.obs[row, i] = senses.obs[i]
+    if steps.has_inputs:
+        for i in range(len(senses.obs)):
+            steps.obs[row, i] = senses.obs[i]
 
 
-@inlined
-def note_choice(steps: Steps, row: int, senses: Senses, action: int) -> None:
-    note_observation(steps, row, senses)
-    steps.actions[row] = action
+@compiled
+def note_details(steps: Steps, row: int, senses: Senses) -> None:
+    """What only some choices have: a continuous action, or a mask."""
+    row = as_index(row)
     for i in range(len(senses.control)):
         steps.controls[row, i] = senses.control[i]
     if senses.masked or steps.masked:

@@ -1,27 +1,33 @@
 """Sums of gradients, such as eligibility traces. For a table, their cost follows the states visited, not its size."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from ..._jit import Index, Ints, Struct, Vector, Vector32, aligned_zeros, as_index, compiled, inlined, vector_at
-from ...nn.lanes import load, maximum, splat, store, total, where_positive
+from ..._jit import Index, Ints, Struct, Vector, Vector32, aligned_zeros, as_index, compiled, inlined, select, vector_at
+from ...nn.lanes import load, maximum, splat, store, total, where_positive, where_zero
 from ...nn.vectors import LANES
 from .steps import check_range
 
 TABLE_BLOCK = 16  # a cache line, and a whole number of vectors on any processor
 FADED = 2.0**-20  # so small a share of a step is lost when it is added to a float32 weight
+LEAST_SCALE = 2.0**-5
 NEGLIGIBLE = 1e-20  # a fading entry is set to 0 at this size, so that it never turns denormal
 
 
 class Sum(Struct):
-    """A flat vector like theta. A table's is cut into short blocks, any other is one. Those not in `live` are 0."""
+    """A flat vector like theta: `scale * values`, so that most fading need not touch the values.
+
+    A table's is cut into short blocks, and any other is one block. Those not in `live` are 0.
+    """
 
     values: Vector32  # padded to whole blocks
+    scale: float
     width: Index  # of a block
     live: Ints
     n_live: Index
-    freshness: Vector  # what fading has left of the latest addition to each block; 0 unless it is live
+    freshness: Vector  # the size in `values` of a unit of the latest addition to each block; 0 unless it is live
 
     changing = ("live", "n_live")
 
@@ -31,6 +37,7 @@ class Sum(Struct):
         n_blocks = -(-size // width)
         super().__init__(
             values=aligned_zeros(n_blocks * width, np.float32),
+            scale=1.0,
             width=width,
             live=np.zeros(n_blocks, np.int64),
             freshness=np.zeros(n_blocks),
@@ -40,68 +47,74 @@ class Sum(Struct):
         listed = np.sort(self.live[: self.n_live])
         if self.n_live != len(listed) or not np.array_equal(listed, np.flatnonzero(self.freshness)):
             raise ValueError("the list of a gradient's blocks contradicts their freshness")
+        if not LEAST_SCALE <= self.scale <= 1:
+            raise ValueError("a gradient's scale is impossible")
         check_range("a gradient's block", self.live, len(self.live))
 
 
 @inlined
-def make_live(terms: Sum, block: int) -> None:
-    """Call this for a block that is added to."""
-    if not terms.freshness[block]:
-        terms.live[terms.n_live] = block
-        terms.n_live += 1
-    terms.freshness[block] = 1
+def add_to(terms: Sum, start: int, factor: float, vector: Vector32) -> None:
+    """Add `factor * vector` from the entry `start` on."""
+    unit = 1 / terms.scale
+    first, last = (start // TABLE_BLOCK, (start + len(vector) - 1) // TABLE_BLOCK) if len(terms.live) > 1 else (0, 0)
+    for block in range(as_index(first), last + 1):
+        if not terms.freshness[block]:
+            terms.live[terms.n_live] = block
+            terms.n_live += 1
+        terms.freshness[block] = unit
+    target = vector_at(terms.values, start, len(vector))
+    for i in range(0, len(vector), LANES):
+        store(target, i, load(target, i) + factor * unit * load(vector, i))
 
 
 @inlined
-def _pass_over(terms: Sum, width: int, target: Vector32, factor: float, keep: float) -> bool:
-    """`spend`, for blocks of `width`. An empty target is left out."""
-    live, freshness, kept, faults = terms.live, terms.freshness, 0, splat(0)
-    for place in range(terms.n_live):
-        block = as_index(live[place])
-        stays = freshness[block] * keep > FADED
-        share = keep if stays else 0.0
-        freshness[block] *= share
-        live[as_index(kept)] = block
-        kept += stays
-        for i in range(0, width, LANES):
-            start = block * width + i
-            vector = vector_at(terms.values, start, LANES)
-            values = load(vector, 0)
-            if len(target):
-                old, change = load(target, start), factor * values
-                fault = 0 * (old + change)  # NaN unless the sum is finite
-                store(target, start, old + where_positive(fault + 1, change))
-                faults += fault
-            values *= share
-            store(vector, 0, where_positive(maximum(values, 0 - values) - NEGLIGIBLE, values))
-    terms.n_live = kept
+def add_if_finite(target: Vector32, start: int, change: Any) -> Any:
+    """Add lanes to the target, except where it would not stay finite. The result is NaN there, and 0 elsewhere."""
+    old = load(target, start)
+    fault = 0 * (old + change)
+    store(target, start, old + where_zero(fault, change))
+    return fault
+
+
+@compiled
+def spend(terms: Sum, target: Vector32, factor: float) -> bool:
+    """`target += factor * terms`. An entry that would not stay finite is left alone, and the result is False."""
+    faults, factor = splat(0), factor * terms.scale
+    if terms.width == TABLE_BLOCK:  # as a constant, it leaves no inner loop
+        for place in range(terms.n_live):
+            for i in range(0, TABLE_BLOCK, LANES):
+                start = terms.live[place] * TABLE_BLOCK + i
+                faults += add_if_finite(target, start, factor * load(vector_at(terms.values, start, LANES), 0))
+    elif terms.n_live:
+        for start in range(0, len(target), LANES):
+            faults += add_if_finite(target, start, factor * load(terms.values, start))
     return total(faults) == 0
 
 
 @compiled
-def spend(terms: Sum, target: Vector32, factor: float, keep: float) -> bool:
-    """In one pass, `target += factor * terms` and then `terms *= keep`.
-
-    An entry of the target that would not stay finite is left alone, and the result is False.
-    """
-    if terms.width == TABLE_BLOCK:  # as a constant, it leaves no inner loop
-        return _pass_over(terms, TABLE_BLOCK, target, factor, keep)
-    return _pass_over(terms, terms.width, target, factor, keep)
-
-
-@inlined
 def fade(terms: Sum, keep: float) -> None:
-    spend(terms, vector_at(terms.values, 0, 0), 0.0, keep)
-
-
-@inlined
-def clear(terms: Sum) -> None:
-    fade(terms, 0.0)
+    """`terms *= keep`."""
+    terms.scale *= keep
+    if terms.scale >= LEAST_SCALE:
+        return
+    live, freshness, scale, width, kept = terms.live, terms.freshness, terms.scale, terms.width, 0
+    for place in range(terms.n_live):
+        block = as_index(live[place])
+        stays = freshness[block] * scale > FADED
+        share = select(stays, scale, 0.0)
+        freshness[block] *= share
+        live[as_index(kept)] = block
+        kept += stays
+        for i in range(0, width, LANES):
+            vector = vector_at(terms.values, block * width + i, LANES)
+            values = share * load(vector, 0)
+            store(vector, 0, where_positive(maximum(values, 0 - values) - NEGLIGIBLE, values))
+    terms.n_live, terms.scale = kept, 1.0
 
 
 @compiled
-def transfer(source: Sum, terms: Sum, factor: float, keep: float) -> bool:
-    """`spend` into another sum."""
+def transfer(source: Sum, terms: Sum, factor: float) -> None:
+    """`terms += factor * source`."""
     for place in range(source.n_live):
-        make_live(terms, as_index(source.live[place]))
-    return spend(source, terms.values, factor, keep)
+        start = source.live[place] * source.width
+        add_to(terms, start, factor * source.scale, vector_at(source.values, start, source.width))

@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from ..._jit import Ints, Struct, Vector, as_index, compiled, inlined, vector_at
+from ... import _checks
+from ..._jit import Ints, Struct, Vector, as_index, compiled, inlined, prefetch, vector_at
 from ...nn import Adam, adam_step, backward, lanes
 from ...nn.vectors import LANES
 from ...schedules import Schedule, value_at
-from .approximators import Approximator, add_gradient, compute_outputs, deltas_of, load_steps, outputs_of, table_row
+from .approximators import Approximator, add_gradient, compute_outputs, load_steps, outputs_at
 from .steps import Steps
-from .sums import Sum, fade, spend
+from .sums import TABLE_BLOCK, Sum, add_if_finite, fade, spend
+from .table_adam import TableAdam, table_adam_step
 
 OPTIMIZERS = ("adam", "sgd")
 VALUES_DIVERGED = "the values are no longer finite: try a lower critic_learning_rate"
@@ -20,8 +22,11 @@ class Trainee(Struct):
 
     function: Approximator
     learning_rate: Schedule
+    gain: float  # multiplies each gradient
+    pace: float  # multiplies the learning rate
     uses_adam: bool
     adam: Adam
+    table_adam: TableAdam
     gradient: Sum  # of the loss, so far
     trace: Sum  # the gradient that each unit of future reward will add
 
@@ -31,66 +36,103 @@ class Trainee(Struct):
         super().__init__(
             function=function, learning_rate=learning_rate, gradient=Sum(function.shape), trace=Sum(function.shape)
         )
-        if optimizer == "adam":
+        self.gain = self.pace = 1.0
+        if optimizer == "adam" and function.is_table:
+            limit = np.inf if max_grad_norm is None else _checks.positive("max_grad_norm", max_grad_norm)
+            self.rebind(uses_adam=True, table_adam=TableAdam(function.weights.params.size, limit))
+        elif optimizer == "adam":
             self.rebind(uses_adam=True, adam=Adam(function.weights, max_grad_norm=max_grad_norm))
 
 
 @compiled
 def step_against(trainee: Trainee, terms: Sum, factor: float, keep: float, step: int) -> None:
     """Take one step against the gradient `factor * terms`, then multiply the terms by `keep`."""
-    weights, learning_rate = trainee.function.weights, value_at(trainee.learning_rate, step)
-    if trainee.uses_adam:
-        for i in range(0, len(weights.grads), LANES):
-            lanes.store(weights.grads, i, factor * lanes.load(terms.values, i))
+    weights, learning_rate = trainee.function.weights, trainee.pace * value_at(trainee.learning_rate, step)
+    factor *= trainee.gain
+    if trainee.uses_adam and not trainee.function.is_table:
+        grads, values, factor = weights.grads, terms.values, factor * terms.scale
+        for i in range(0, len(grads), LANES):
+            lanes.store(grads, i, factor * lanes.load(values, i))
         fade(terms, keep)
         adam_step(trainee.adam, learning_rate)
-    elif not spend(terms, weights.params, -learning_rate * factor, keep):
+        return
+    if trainee.uses_adam:
+        finite = table_adam_step(trainee.table_adam, weights.params, terms, factor, learning_rate)
+    else:
+        finite = spend(terms, weights.params, -learning_rate * factor)
+    fade(terms, keep)
+    if not finite:
         raise FloatingPointError(DIVERGED)
 
 
 @inlined
 def learn_from_deltas(trainee: Trainee, rows: int, step: int) -> None:
-    """Take one step against the gradient that the function's first deltas give."""
+    """Take one step against the gradient that the function's first deltas give. Two cases need no sum."""
     function = trainee.function
     if function.is_network and trainee.uses_adam:
-        backward(function.network, function.tape, rows)
-        adam_step(trainee.adam, value_at(trainee.learning_rate, step))
-    elif function.is_table and not trainee.uses_adam:
-        _step_table(function, rows, value_at(trainee.learning_rate, step))
+        _step_network(trainee, rows, step)
+    elif function.is_table and not trainee.uses_adam and rows == 1:
+        _step_row(trainee, step)
     else:
         add_gradient(function, rows, trainee.gradient)
         step_against(trainee, trainee.gradient, 1.0, 0.0, step)
 
 
 @compiled
-def _step_table(table: Approximator, rows: int, learning_rate: float) -> None:
-    for row in range(rows):
-        entries = table_row(table, table.linear.params, row)
-        for i in range(len(entries)):
-            moved = np.float32(entries[i] - learning_rate * table.deltas[row, i])
-            if not abs(moved) < np.inf:
-                raise FloatingPointError(DIVERGED)
-            entries[i] = moved
+def _step_network(trainee: Trainee, rows: int, step: int) -> None:
+    function = trainee.function
+    deltas, gain = vector_at(function.deltas, 0, rows * function.deltas.shape[1]), trainee.gain
+    for i in range(0, len(deltas), LANES):
+        lanes.store(deltas, i, gain * lanes.load(deltas, i))
+    backward(function.network, function.tape, rows)
+    adam_step(trainee.adam, trainee.pace * value_at(trainee.learning_rate, step))
+
+
+@compiled
+def _step_row(trainee: Trainee, step: int) -> None:
+    entries, deltas = outputs_at(trainee.function, 0), trainee.function.deltas[0]
+    factor, faults = -trainee.gain * trainee.pace * value_at(trainee.learning_rate, step), lanes.splat(0)
+    for i in range(0, len(entries), LANES):
+        faults += add_if_finite(entries, i, factor * lanes.load(deltas, i))
+    if lanes.total(faults) != 0:
+        raise FloatingPointError(DIVERGED)
+
+
+@compiled
+def prefetch_state(table: Trainee, state: int) -> None:
+    """Start to load what a large table and its trace hold of a state, so that the waits overlap."""
+    weights, trace = table.function.weights.params, table.trace
+    first = state * table.function.deltas.shape[1]
+    for entry in (first, first + table.function.deltas.shape[1] - 1):
+        prefetch(np.int64(weights.ctypes.data) + entry * weights.itemsize)
+        if trace.n_live:
+            prefetch(np.int64(trace.values.ctypes.data) + entry * weights.itemsize)
+            prefetch(np.int64(trace.freshness.ctypes.data) + entry // TABLE_BLOCK * trace.freshness.itemsize)
 
 
 @compiled
 def estimate_values(critic: Approximator, steps: Steps, picks: Ints, values: Vector) -> None:
-    """Set `values[picks]`, for any number of picks."""
-    outputs = outputs_of(critic)
-    for first in range(0, len(picks), len(outputs)):
-        batch = vector_at(picks, first, min(len(outputs), len(picks) - first))
+    """Set `values[picks]` to the critic's outputs, for any number of picks."""
+    room = len(critic.states)
+    for first in range(0, len(picks), room):
+        batch = vector_at(picks, first, min(room, len(picks) - first))
         load_steps(critic, steps, batch)
         compute_outputs(critic, 0, len(batch))
         for row in range(len(batch)):
-            if not abs(outputs[row, 0]) < np.inf:
+            value = outputs_at(critic, row)[0]
+            if not abs(value) < np.inf:
                 raise FloatingPointError(VALUES_DIVERGED)
-            values[as_index(batch[row])] = outputs[row, 0]
+            values[as_index(batch[row])] = value
 
 
 @compiled
-def value_errors(critic: Approximator, steps: Steps, picks: Ints, weight: float) -> None:
-    """Evaluate the critic's rows, and set its deltas for the loss `weight * (value - return)^2 / 2`."""
+def value_errors(critic: Approximator, steps: Steps, picks: Ints, unit: float, weight: float) -> None:
+    """Evaluate the critic's rows, and set its deltas for the loss `weight * (value - return)^2 / (2 * unit)`.
+
+    A step's value is `unit` times its span times the critic's output.
+    """
     compute_outputs(critic, 0, len(picks))
-    values, deltas = outputs_of(critic), deltas_of(critic)
     for row in range(len(picks)):
-        deltas[row, 0] = weight * (values[row, 0] - steps.returns[as_index(picks[row])])
+        t = as_index(picks[row])
+        span = steps.spans[t]
+        critic.deltas[row, 0] = weight * span * (unit * span * outputs_at(critic, row)[0] - steps.returns[t])
