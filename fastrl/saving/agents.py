@@ -13,6 +13,7 @@ from .._jit import Struct
 from ..envs.interface import Env, check_same_spaces
 from ..envs.python import PythonEnv
 from ..envs.registry import Source
+from ..envs.run import Run
 from ..schedules import Schedule
 from . import environments
 from .state import Keep, State, read_state, write_state
@@ -25,7 +26,7 @@ _CODE = ["code", None]  # stands for an argument that `load` must be given again
 
 
 def _keep(agent: Any, *, acting_only: bool, masks: bool, same_env: bool = True) -> Keep:
-    run = agent._run
+    run: Run = agent._run
 
     def keep(struct: Struct, name: str) -> bool:
         if isinstance(struct, Env):
