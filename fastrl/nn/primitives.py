@@ -11,9 +11,9 @@ from numba.extending import overload
 
 from .._jit import Matrix32, Vector32, compiled, matrix_at, vector_at
 from .._jit.inlining import INLINED
-from .lanes import load, splat, store, where_positive
+from .lanes import load, splat, store, tanh, where_positive
 from .products import address, list_live_columns, looks_sparse, narrow_product, product, transpose
-from .tiles import FROM_BIAS, FROM_ZERO, LINEAR, NARROW, RELU, RELU_SLOPE, TANH, TANH_SLOPE
+from .tiles import LINEAR, NARROW, RELU, RELU_SLOPE, TANH, TANH_SLOPE
 from .vectors import LANES
 
 TRANSPOSE_COST = 10  # clearing and transposing a gradient takes as long as this many rows of the batch add to it
@@ -39,11 +39,20 @@ def dense(x: Matrix32, weight: Matrix32, bias: Vector32, activation: int, out: M
 def _dense(x: Matrix32, weight: Matrix32, bias: Vector32, activation: int, out: Matrix32) -> None:
     n_in, n_out = weight.shape
     a, b, c = address(x), address(weight), address(out)
-    if n_out <= NARROW and activation == LINEAR:
+    if n_out <= NARROW and activation != RELU:
         narrow_product(len(x), n_out, n_in, a, b, address(bias), c)
     else:
-        sparse = looks_sparse(x)
-        product(len(x), n_out, n_in, a, n_in, 1, b, n_out, c, n_out, FROM_BIAS, address(bias), activation, 0, 0, sparse)
+        finish = RELU if activation == RELU else LINEAR
+        product(len(x), n_out, n_in, a, n_in, 1, b, c, address(bias), finish, 0, 0, looks_sparse(x))
+    if activation == TANH:
+        _apply_tanh(vector_at(out, 0, out.size))
+
+
+@compiled
+def _apply_tanh(values: Vector32) -> None:
+    """A pass of its own, since a tile leaves no registers for the coefficients."""
+    for i in range(0, len(values), LANES):
+        store(values, i, tanh(load(values, i)))
 
 
 def input_delta(
@@ -64,7 +73,7 @@ def _input_delta(
     slope = RELU_SLOPE if activation == RELU else TANH_SLOPE if activation == TANH else LINEAR
     transpose(weight, scratch)
     a, b, c = address(delta), address(scratch), address(out)
-    product(len(x), n_in, n_out, a, n_out, 1, b, n_in, c, n_in, FROM_ZERO, 0, slope, address(x), 0, looks_sparse(delta))
+    product(len(x), n_in, n_out, a, n_out, 1, b, c, 0, slope, address(x), 0, looks_sparse(delta))
 
 
 @compiled
@@ -106,10 +115,9 @@ def _sum_gradients(x: Matrix32, delta: Matrix32, scratch: Vector32, weight: Matr
         if listed:
             for i in range(0, weight.size, LANES):
                 store(vector_at(scratch, 0, weight.size), i, splat(0))
-        product(n_live, n_in, rows, deltas, 1, n_out, inputs, n_in, spare, n_in, FROM_ZERO, 0, LINEAR, 0, listed, False)
+        product(n_live, n_in, rows, deltas, 1, n_out, inputs, spare, 0, LINEAR, 0, listed, False)
         transpose(matrix_at(scratch, 0, n_out, n_in), vector_at(weight, 0, weight.size))
     else:
-        out = address(weight)
-        product(n_in, n_out, rows, inputs, 1, n_in, deltas, n_out, out, n_out, FROM_ZERO, 0, LINEAR, 0, 0, False)
+        product(n_in, n_out, rows, inputs, 1, n_in, deltas, address(weight), 0, LINEAR, 0, 0, False)
     scratch[0] = 1  # with strides of 0, a row of ones
-    product(1, n_out, rows, spare, 0, 0, deltas, n_out, address(bias), n_out, FROM_ZERO, 0, LINEAR, 0, 0, False)
+    product(1, n_out, rows, spare, 0, 0, deltas, address(bias), 0, LINEAR, 0, 0, False)

@@ -4,11 +4,12 @@ from typing import Any
 
 from .._jit import Matrix32, Vector32, as_index, compiled, inlined, matrix_at
 from .lanes import load, load_padded, splat, store, total, where_zero
-from .tiles import FROM_OUT, LINEAR, WIDEST, WIDEST_ROW, narrow_panel, panel, row_panel, transpose_block
+from .tiles import LINEAR, WIDEST, WIDEST_ROW, narrow_panel, panel, row_panel, transpose_block
 from .vectors import FLOAT_BYTES, LANES
 
-# Longer sums are taken in pieces, so that the part of b that every tile reads stays in the cache.
-DEEPEST = 256
+# Large products are taken in blocks of this many rows and terms, which stay in the second-level cache. Copying them
+# into packed panels first gains nothing. Every tile's height divides TALLEST.
+TALLEST, DEEPEST = 264, 256
 
 
 @inlined
@@ -18,35 +19,43 @@ def address(array: Any) -> int:
 
 @compiled
 def product(
-    rows: int, columns: int, depth: int, a: int, a_row: int, a_step: int, b: int, b_row: int, out: int, out_row: int,
-    start: int, bias: int, finish: int, saved: int, picks: int, sparse: bool,
+    rows: int, columns: int, depth: int, a: int, a_row: int, a_step: int, b: int, out: int, bias: int, finish: int,
+    saved: int, picks: int, sparse: bool,
 ) -> None:  # fmt: skip
-    """out = finish(start + a @ b). Element (i, k) of `a` lies at i * a_row + k * a_step, and `saved` is like `out`.
+    """out = finish(bias + a @ b). Element (i, k) of `a` lies at i * a_row + k * a_step, and the rest are contiguous.
 
-    Unless `picks` is 0, it lists the rows to compute. With `sparse`, which needs an `a_step` of 1, a tile skips the
-    terms that are 0 in all of its rows. A row of the result has the same bits either way, and wherever it stands.
+    `saved` is what a slope reads, and is like `out`. A `bias` of 0 is none. Unless `picks` is 0, it lists the rows to
+    compute. With `sparse`, which needs an `a_step` of 1, a tile skips the terms that are 0 in all of its rows. A row
+    of the result has the same bits either way, and wherever it stands.
     """
-    first, widest = 0, WIDEST_ROW if rows == 1 else WIDEST
-    while first < columns:
-        # Even shares keep every panel wide, and the last one at least a whole vector.
-        vectors = (columns - first + LANES - 1) // LANES
-        width = columns - first if vectors <= widest else LANES * (widest if vectors >= 2 * widest else vectors // 2)
-        shift = first * FLOAT_BYTES
+    widest = WIDEST_ROW if rows == 1 else WIDEST
+    top = 0
+    while top < rows:
         k = 0
         while k < depth:
-            terms = min(DEEPEST, depth - k)
-            piece = (
-                width, terms, a + k * a_step * FLOAT_BYTES, a_row, a_step,
-                b + k * b_row * FLOAT_BYTES + shift, b_row, out + shift, out_row, FROM_OUT if k else start,
-                bias + shift, finish if k + DEEPEST >= depth else LINEAR, saved + shift, picks,
-                int(sparse and terms >= LANES),
-            )  # fmt: skip
-            if rows == 1:
-                row_panel(*piece)
-            else:
-                panel(rows, *piece)
-            k += DEEPEST
-        first += width
+            terms, left = min(DEEPEST, depth - k), 0
+            while left < columns:
+                width, shift = _panel_width(columns - left, widest), left * FLOAT_BYTES
+                piece = (
+                    width, terms, a + k * a_step * FLOAT_BYTES, a_row, a_step, b + k * columns * FLOAT_BYTES + shift,
+                    out + shift, columns, out + shift if k else bias + shift if bias else 0,
+                    columns if k else 0, finish if k + terms == depth else LINEAR, saved + shift, picks,
+                    int(sparse and terms >= LANES),
+                )  # fmt: skip
+                if rows == 1:
+                    row_panel(*piece)
+                else:
+                    panel(top, min(top + TALLEST, rows), *piece)
+                left += width
+            k += terms
+        top += TALLEST
+
+
+@inlined
+def _panel_width(columns_left: int, widest: int) -> int:
+    """Even shares keep every panel wide, and the last one at least a whole vector."""
+    vectors = (columns_left + LANES - 1) // LANES
+    return columns_left if vectors <= widest else LANES * (widest if vectors >= 2 * widest else vectors // 2)
 
 
 @inlined

@@ -3,24 +3,20 @@
 Matrices are given by address, with strides in floats. No tile touches memory outside its matrices.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 from numba import types
 from numba.extending import intrinsic
 
 from .vectors import FLOAT_BYTES, LANES, REGISTERS, Emitter, Integer
 
-# What is done to a product before it is stored. A slope multiplies it by the activation's derivative.
+# The activations. A tile applies RELU itself, or multiplies by a slope: the derivative, given the activation's result.
 LINEAR, RELU, TANH, RELU_SLOPE, TANH_SLOPE = range(5)
-# What a product is added to.
-FROM_ZERO, FROM_BIAS, FROM_OUT = range(3)
 
 # For each width in vectors, the heights of its tiles. The tallest spills no register, and the rest finish the rows.
 HEIGHTS: dict[int, tuple[int, ...]] = (
-    {1: (8, 4, 1), 2: (8, 4, 1), 3: (6, 2, 1), 4: (4, 2, 1)}
-    if REGISTERS == 32
-    else {1: (8, 4, 1), 2: (6, 2, 1), 3: (4, 2, 1)}
+    {1: (8,), 2: (8, 4), 3: (6, 2), 4: (4, 2)} if REGISTERS == 32 else {1: (8,), 2: (6, 2), 3: (4, 2)}
 )
 WIDEST = max(HEIGHTS)
 # A lone row needs more sums in flight than that, to hide the latency of each addition.
@@ -45,27 +41,24 @@ def _tile_code(emit: Callable[..., None]) -> Any:
     return intrinsic(typer)
 
 
-def _finished(code: Emitter, total: Any, finish: int, load_saved: Callable[[], Any]) -> Any:
+def _finished(code: Emitter, total: Any, finish: int, saved: Any) -> Any:
     zero = code.constant(0)
     if finish == RELU:
         return code.where(total, "<", 0, zero, total)
-    if finish == TANH:
-        return code.tanh(total)
-    saved = load_saved()
     if finish == RELU_SLOPE:
         return code.where(saved, ">", 0, total, zero)
     return code.builder.fmul(total, code.multiply_add(code.builder.fneg(saved), saved, code.constant(1)))
 
 
-def _for_each_tile(
-    code: Emitter, rows: Integer, heights: tuple[int, ...], tile: Callable[[Integer, int], None]
-) -> None:
-    done = code.integer(0)
-    for height in heights:
-        stop = done + (rows - done) // height * height
-        with code.loop(done, stop, height) as row:
-            tile(row, height)
-        done = stop
+def _tile_rows(code: Emitter, done: Integer, stop: Integer, heights: tuple[int, ...]) -> Iterator[list[Integer]]:
+    """A loop for each height, which yields the rows of a tile. The last tile repeats the last row to fill itself."""
+    for height in heights[:-1]:
+        whole = done + (stop - done) // height * height
+        with code.loop(done, whole, height) as row:
+            yield [row + i for i in range(height)]
+        done = whole
+    with code.loop(done, stop, heights[-1]) as row:
+        yield [row, *((row + i).at_most(stop - 1) for i in range(1, heights[-1]))]
 
 
 def _needed_terms(code: Emitter, lines: list[Integer], first: Integer, depth: Integer, sparse: Integer) -> Integer:
@@ -81,64 +74,93 @@ def _needed_terms(code: Emitter, lines: list[Integer], first: Integer, depth: In
     return code.integer(builder.load(bits))
 
 
-def _panel(
-    heights: dict[int, tuple[int, ...]], code: Emitter, rows: Integer, columns: Integer, depth: Integer, a: Integer,
-    a_row: Integer, a_step: Integer, b: Integer, b_row: Integer, out: Integer, out_row: Integer, start: Integer,
-    bias: Integer, finish: Integer, saved: Integer, picks: Integer, sparse: Integer,
-) -> None:  # fmt: skip
-    """`product`, for one tile's width of columns. `sparse` needs an `a_step` of 1 and a `depth` of at least LANES."""
+class _Panel(NamedTuple):
+    """The arguments of `product`, for one tile's width of columns."""
+
+    columns: Integer
+    depth: Integer
+    a: Integer
+    a_row: Integer
+    a_step: Integer
+    b: Integer
+    out: Integer
+    stride: Integer  # between the rows of `b`, `out` and `saved`
+    start: Integer  # 0, or the address of what the product is added to
+    start_row: Integer
+    finish: Integer
+    saved: Integer
+    picks: Integer
+    sparse: Integer  # needs an `a_step` of 1 and a `depth` of at least LANES
+
+
+def _tile(code: Emitter, p: _Panel, rows: list[Integer], offsets: list[Any], mask: Any) -> None:
+    """Compute the vectors that lie at `offsets` in `rows` of the result."""
     builder = code.builder
+    cells = [code.variable(row.value) for row in rows]
+    with builder.if_then(p.picks.is_nonzero()):
+        for row, cell in zip(rows, cells, strict=True):
+            builder.store(code.whole_number(p.picks, row).value, cell)
+    numbers = [code.integer(builder.load(cell)) for cell in cells]
 
-    def tile(row: Integer, height: int, offsets: list[Any], mask: Any) -> None:
-        cells = [code.variable((row + i).value) for i in range(height)]
-        with builder.if_then(picks.is_nonzero()):
-            for i, cell in enumerate(cells):
-                builder.store(code.whole_number(picks, row + i).value, cell)
-        numbers = [code.integer(builder.load(cell)) for cell in cells]
-        lines = [a + number * a_row * FLOAT_BYTES for number in numbers]
-        places = {(i, j): numbers[i] * out_row + offset for i in range(height) for j, offset in enumerate(offsets)}
-        sums = {cell: code.variable(code.constant(0)) for cell in places}
-        for source in code.cases(start, [FROM_BIAS, FROM_OUT]):
-            for (i, j), place in places.items():
-                first = code.load(bias, offsets[j], mask) if source == FROM_BIAS else code.load(out, place, mask)
-                builder.store(first, sums[i, j])
-        with (
-            code.loop(0, depth, WORD_BITS) as base,
-            code.set_bits(_needed_terms(code, lines, base, depth, sparse)) as bit,
-        ):
-            k = base + bit
-            weights = [code.load(b + k * b_row * FLOAT_BYTES, offset, mask) for offset in offsets]
-            for i, line in enumerate(lines):
-                x = code.broadcast(line, k * a_step)
-                for j, weight in enumerate(weights):
-                    builder.store(code.multiply_add(x, weight, builder.load(sums[i, j])), sums[i, j])
-        for kind in code.cases(finish, [RELU, TANH, RELU_SLOPE, TANH_SLOPE]):
-            for cell, place in places.items():
-                total = _finished(code, builder.load(sums[cell]), kind, lambda at=place: code.load(saved, at, mask))  # type: ignore[misc]
-                builder.store(total, sums[cell])
-        for cell, place in places.items():
-            code.store(builder.load(sums[cell]), out, place, mask)
+    def lines_of(matrix: Integer, stride: Integer) -> list[Integer]:
+        return [matrix + number * stride * FLOAT_BYTES for number in numbers]
 
-    def tiles(offsets: list[Any], mask: Any = None) -> None:
-        _for_each_tile(code, rows, heights[len(offsets)], lambda row, height: tile(row, height, offsets, mask))
+    def each_sum(matrix: Integer, stride: Integer) -> Iterator[tuple[Any, Integer, Any]]:
+        """Each sum, with the line and the offset of its place in `matrix`."""
+        for own, line in zip(sums, lines_of(matrix, stride), strict=True):
+            yield from ((total, line, offset) for total, offset in zip(own, offsets, strict=True))
 
-    with builder.if_else(columns < LANES) as (part_of_a_vector, whole_vectors):
+    sums = [[code.variable(code.constant(0)) for _ in offsets] for _ in numbers]
+    with builder.if_then(p.start.is_nonzero()):
+        for total, line, offset in each_sum(p.start, p.start_row):
+            builder.store(code.load(line, offset, mask), total)
+    lines = lines_of(p.a, p.a_row)
+    with (
+        code.loop(0, p.depth, WORD_BITS) as base,
+        code.set_bits(_needed_terms(code, lines, base, p.depth, p.sparse)) as bit,
+    ):
+        k = base + bit
+        b_line, a_offset = p.b + k * p.stride * FLOAT_BYTES, k * p.a_step
+        weights = [code.load(b_line, offset, mask) for offset in offsets]
+        for own, line in zip(sums, lines, strict=True):
+            x = code.broadcast(line, a_offset)
+            for total, weight in zip(own, weights, strict=True):
+                builder.store(code.multiply_add(x, weight, builder.load(total)), total)
+            code.finish_first([builder.load(total) for total in own])
+    for finish in code.cases(p.finish, [RELU, RELU_SLOPE, TANH_SLOPE]):
+        for total, line, offset in each_sum(p.saved, p.stride):
+            saved = None if finish == RELU else code.load(line, offset, mask)
+            builder.store(_finished(code, builder.load(total), finish, saved), total)
+    for total, line, offset in each_sum(p.out, p.stride):
+        code.store(builder.load(total), line, offset, mask)
+
+
+def _each_width(code: Emitter, columns: Integer, widths: Iterable[int]) -> Iterator[tuple[list[Any], Any]]:
+    """A switch on the number of vectors that cover `columns`. Yields their offsets and their mask."""
+    with code.builder.if_else(columns < LANES) as (part_of_a_vector, whole_vectors):
         with part_of_a_vector:
-            tiles([0], code.first_lanes(columns))
+            yield [0], code.first_lanes(columns)
         with whole_vectors:
             # The last vector is moved back to end at the edge. It repeats a few columns, and needs no mask.
-            for width in code.cases((columns + (LANES - 1)) // LANES, heights):
-                tiles([*range(0, (width - 1) * LANES, LANES), columns - LANES])
+            for width in code.cases((columns + (LANES - 1)) // LANES, widths):
+                yield [*range(0, (width - 1) * LANES, LANES), columns - LANES], None
 
 
 @_tile_code
-def panel(code: Emitter, *arguments: Integer) -> None:
-    _panel(HEIGHTS, code, *arguments)
+def panel(code: Emitter, first: Integer, stop: Integer, *arguments: Integer) -> None:
+    """The rows from `first` to `stop` of a `_Panel`."""
+    p = _Panel(*arguments)
+    for offsets, mask in _each_width(code, p.columns, HEIGHTS):
+        for rows in _tile_rows(code, first, stop, HEIGHTS[len(offsets)]):
+            _tile(code, p, rows, offsets, mask)
 
 
 @_tile_code
 def row_panel(code: Emitter, *arguments: Integer) -> None:
-    _panel(dict.fromkeys(range(1, WIDEST_ROW + 1), (1,)), code, code.integer(1), *arguments)
+    """A `_Panel` of one row."""
+    p = _Panel(*arguments)
+    for offsets, mask in _each_width(code, p.columns, range(1, WIDEST_ROW + 1)):
+        _tile(code, p, [code.integer(0)], offsets, mask)
 
 
 def _lane_sums(code: Emitter, vectors: list[Any]) -> Any:
@@ -192,8 +214,8 @@ def narrow_panel(
         code.store(builder.fadd(totals, biases), out, row * width, code.first_lanes(height * width))
 
     for width in code.cases(columns, range(1, NARROW + 1)):
-        heights = (min(8, LANES // width), 1)
-        _for_each_tile(code, rows, heights, lambda row, height, width=width: tile(row, height, width))  # type: ignore[misc]
+        for numbers in _tile_rows(code, code.integer(0), rows, (min(8, LANES // width), 1)):
+            tile(numbers[0], len(numbers), width)
 
 
 @_tile_code

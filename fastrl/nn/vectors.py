@@ -16,7 +16,8 @@ from .._jit.structs import WORD
 _triple, _, _features = cpu_target.target_context.codegen().magic_tuple()
 _features = _features.split(",")
 LANES = 16 if "+avx512f" in _features else 8 if "+avx" in _features else 4
-REGISTERS = 16 if _triple.startswith("x86") and LANES < 16 else 32
+IS_X86 = _triple.startswith("x86")
+REGISTERS = 16 if IS_X86 and LANES < 16 else 32
 
 FLOAT_BYTES = 4
 FLOAT = ir.FloatType()
@@ -85,28 +86,25 @@ class Emitter:
         """A NaN in `a` compares false."""
         return self.builder.select(self.builder.fcmp_ordered(comparison, a, self.constant(b)), if_true, if_false)
 
-    def clip(self, x: Any, limit: float) -> Any:
-        x = self.where(x, ">", limit, self.constant(limit), x)
-        return self.where(x, "<", -limit, self.constant(-limit), x)
-
-    def tanh(self, x: Any) -> Any:
-        """A minimax fit of x P(x^2) / Q(x^2) on [-8, 8], beyond which tanh is nearly 1. Its error is under 5e-7."""
-        x = self.clip(x, 8.0)
-        square = self.builder.fmul(x, x)
-
-        def polynomial(*coefficients: float) -> Any:
-            total = self.constant(coefficients[0])
-            for coefficient in coefficients[1:]:
-                total = self.multiply_add(total, square, self.constant(coefficient))
-            return total
-
-        numerator = polynomial(1.14205571e-05, 0.00295026449, 0.129249604, 1.0)
-        denominator = polynomial(2.45678606e-07, 0.000238563478, 0.0238124392, 0.462581897, 1.0)
-        return self.builder.fdiv(self.builder.fmul(x, numerator), denominator)
-
     def variable(self, value: Any) -> Any:
         """A mutable cell, for the builder's `load` and `store`. LLVM keeps it in a register."""
         return cgutils.alloca_once_value(self.builder, value)
+
+    def finish_first(self, vectors: list[Any]) -> None:
+        """Keep later loads from being scheduled before these are computed. It emits no instruction.
+
+        For AMD processors, LLVM would otherwise start all of a tile's loads at once, and spill its sums to make room.
+        """
+        if IS_X86:
+            kind = ir.FunctionType(ir.VoidType(), [VECTOR] * len(vectors))
+            self.builder.asm(kind, "", ",".join("v" * len(vectors)), vectors, side_effect=True)
+
+    def stack_space(self, vectors: int) -> "Integer":
+        """The address of room for that many vectors, which lasts until the function returns."""
+        with self.builder.goto_entry_block():
+            space = self.builder.alloca(VECTOR, vectors)
+        space.align = LANES * FLOAT_BYTES
+        return self.integer(self.builder.ptrtoint(space, WORD))
 
     @contextmanager
     def loop(self, start: Any, stop: Any, step: int = 1) -> Iterator["Integer"]:
@@ -199,6 +197,11 @@ class Integer:
     def at_most(self, other: Any) -> "Integer":
         emitter = self.emitter
         return Integer(emitter, emitter.builder.select(self < other, self.value, emitter.integer(other).value))
+
+    def choose(self, if_nonzero: Any, if_zero: Any) -> "Integer":
+        emitter = self.emitter
+        options = (emitter.integer(option).value for option in (if_nonzero, if_zero))
+        return Integer(emitter, emitter.builder.select(self.is_nonzero(), *options))
 
     def is_nonzero(self) -> Any:
         return self.emitter.builder.icmp_signed("!=", self.value, WORD(0))
