@@ -1,6 +1,7 @@
 """Adam (Kingma and Ba), on a network's flat parameters."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from .mlp import Parameters
 NEGLIGIBLE = np.float32(1e-17)
 NEGLIGIBLE_SQUARE = np.float32(1e-34)
 ZERO = np.float32(0)
+# Within these, a step stays finite in float32.
+_RANGES = {"learning_rate": (0, 1e30), "beta1": (0, 1 - 1e-7), "beta2": (0, 1 - 1e-7), "eps": (1e-15, 1e30)}
 
 
 class Adam(Struct):
@@ -42,25 +45,25 @@ class Adam(Struct):
             raise TypeError(f"network must be one of rl.nn's, such as an MLP, not {type(network).__name__}")
         if np.shape(np.array(betas, object)) != (2,):
             raise TypeError(f"betas must be two numbers, such as (0.9, 0.999), not {betas!r}")
-        beta1, beta2 = (_checks.number("each of betas", beta, 0, 1 - 1e-7) for beta in betas)
-        super().__init__(
-            network=network,
-            learning_rate=_checks.number("learning_rate", learning_rate, 0),
-            beta1=beta1,
-            beta2=beta2,
-            eps=_checks.number("eps", eps, 1e-15),
-            max_grad_norm=math.inf if max_grad_norm is None else _checks.positive("max_grad_norm", max_grad_norm),
-            beta1_power=1.0,
-            beta2_power=1.0,
-        )
+        super().__init__(network=network, beta1_power=1.0, beta2_power=1.0)
+        self.learning_rate, (self.beta1, self.beta2), self.eps = learning_rate, betas, eps
+        self.max_grad_norm = max_grad_norm  # type: ignore[assignment]
         self.rebind(
             mean=aligned_zeros(network.params.size, np.float32),
             mean_square=aligned_zeros(network.params.size, np.float32),
         )
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Settings may be changed between steps, and are checked then as well."""
+        if name in _RANGES:
+            value = _checks.number(f"each of betas ({name})" if "beta" in name else name, value, *_RANGES[name])
+        elif name == "max_grad_norm":
+            value = math.inf if value is None or value == math.inf else _checks.positive(name, value)
+        super().__setattr__(name, value)
+
     def step(self) -> None:
         """Take one step. A gradient that is not finite raises FloatingPointError and changes nothing."""
-        adam_step(self, _checks.number("learning_rate", self.learning_rate, 0))
+        adam_step(self, self.learning_rate)
 
 
 @compiled(fastmath={"reassoc", "contract"})
@@ -76,6 +79,8 @@ def _sum_of_squares(values: Vector32) -> float:
 def adam_step(adam: Adam, learning_rate: float) -> None:
     """`Adam.step` for compiled code."""
     params, grads, mean, mean_square = adam.network.params, adam.network.grads, adam.mean, adam.mean_square
+    if len(params) != len(mean):
+        raise ValueError("this Adam was made for a network of another size: make a new one")
     norm = math.sqrt(_sum_of_squares(grads))
     if not math.isfinite(norm):
         raise FloatingPointError(

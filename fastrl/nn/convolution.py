@@ -31,7 +31,7 @@ class Conv:
             object.__setattr__(self, name, _checks.count(name, value, high=2**20))
 
     def output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """Shapes are (frames, height, width, channels)."""
+        # Shapes are (frames, height, width, channels).
         if len(shape) != 4:
             raise ValueError("a convolution needs images: observations of one Box with 2 or 3 axes")
         if min(shape[1:3]) < self.kernel:
@@ -39,20 +39,24 @@ class Conv:
         return (shape[0], *((side - self.kernel) // self.stride + 1 for side in shape[1:3]), self.filters)
 
     def parameters(self, shape: tuple[int, ...]) -> tuple[int, int]:
-        """How many parameters it has, and the fan-in that sets their first size."""
+        # How many parameters it has, and the fan-in that sets their first size.
         patch = self.kernel**2 * shape[-1]
         return (patch + 1) * self.filters, patch
 
     def layer(self, places: Any, rows: int, **fields: Any) -> Layer:
-        """`places` tells where each element of the images lies in a row of inputs."""
+        # `places` tells where each element of the images lies in a row of inputs.
         windows = sliding_window_view(places, (self.kernel,) * 2, axis=(1, 2))[:, :: self.stride, :: self.stride]
         corners, offsets = windows[..., 0, 0, 0].flatten(), windows[0, 0, 0].transpose(1, 2, 0).flatten()
+        # Where channels come last, each line of a patch lies in one piece.
+        line = len(offsets) // self.kernel
+        run = line if (np.diff(offsets.reshape(-1, line)) == 1).all() else 1
         return _Convolution(
             forward=_forward,
             backward=_backward,
             filters=self.filters,
             corners=corners,
             offsets=offsets,
+            run=run,
             patches=room(rows * len(corners), len(offsets)),
             patch_deltas=room(len(fields["input_deltas"]) * len(corners), len(offsets)),
             scratch=room((len(offsets) + 1) * self.filters),
@@ -64,6 +68,7 @@ class _Convolution(Layer):
     filters: Index
     corners: Ints  # where each patch starts in a row of inputs
     offsets: Ints  # where each element of a patch lies from there
+    run: Index  # this many elements at a time lie side by side; a whole line for any layer but the first
     patches: Matrix32
     patch_deltas: Matrix32
 
@@ -82,9 +87,15 @@ def _forward(layer: _Convolution, params: Vector32, outputs: Matrix32) -> None:
         image = layer.inputs[row]
         patches = matrix_at(layer.patches, row * len(corners) * len(offsets), len(corners), len(offsets))
         for position in range(len(corners)):
-            corner = corners[position]
-            for i in range(len(offsets)):
-                patches[position, i] = image[as_index(corner + offsets[i])]
+            corner, patch = corners[position], patches[position]
+            if layer.run == 1:
+                for i in range(len(offsets)):
+                    patch[i] = image[as_index(corner + offsets[i])]
+                continue
+            for first in range(0, len(offsets), layer.run):
+                source = vector_at(image, corner + offsets[as_index(first)], layer.run)
+                for i in range(0, layer.run, LANES):
+                    store(vector_at(patch, first, layer.run), i, load(source, i))
         dense(patches, weight, bias, RELU, matrix_at(outputs[row], 0, len(corners), layer.filters))
 
 
@@ -113,5 +124,7 @@ def _carry_back(layer: _Convolution, params: Vector32, delta: Matrix32) -> None:
             image[i] = np.float32(0)
         for position in range(len(corners)):
             corner, patch = corners[position], patch_deltas[row * len(corners) + position]
-            for i in range(len(offsets)):
-                image[as_index(corner + offsets[i])] += patch[i]
+            for first in range(0, len(offsets), layer.run):
+                target = vector_at(image, corner + offsets[as_index(first)], layer.run)
+                for i in range(0, layer.run, LANES):
+                    store(target, i, load(target, i) + load(vector_at(patch, first, layer.run), i))

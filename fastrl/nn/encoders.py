@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from .. import _checks
 from .._jit import Matrix32, Vector32, aligned_zeros, call, compiled, inlined, matrix_at
@@ -17,15 +16,15 @@ from .mlp import (
     MOST_INPUTS,
     MOST_PARAMS,
     Tape,
-    as_float32,
     backward,
     backward_to_inputs,
+    copy_finite,
+    copy_outputs,
     forward,
     layer_sizes,
     tape_deltas,
     tape_input_deltas,
     tape_inputs,
-    tape_outputs,
 )
 from .tiles import LINEAR
 
@@ -62,9 +61,9 @@ def _layers_of(encoder: Any, shape: tuple[int, ...]) -> list[Conv | GRU]:
 class EncodedMLP(MLP):
     """Maps inputs of `shape`, (frames, ...), through `encoder` and then an MLP with the further layers `sizes`.
 
-    A frame with 2 axes is an image. So is one with 3, whose channels are the shorter of its first and last axes (the
-    last if they tie). Convolutions see the frames as channels, unless a GRU follows. In `params` and `grads` the
-    encoder's parameters follow the MLP's.
+    `forward` also takes each input flattened. A frame with 2 axes is an image. So is one with 3, whose channels are the
+    shorter of its first and last axes (the last if they tie). Convolutions see the frames as channels, unless a GRU
+    follows. In `params` and `grads` the encoder's parameters follow the MLP's.
     """
 
     def __init__(
@@ -76,9 +75,9 @@ class EncodedMLP(MLP):
         if math.prod(self.shape) > MOST_INPUTS:
             raise ValueError(f"inputs of shape {self.shape} are over the limit of {MOST_INPUTS:,} values")
         self.channels_first = len(self.shape) == 4 and self.shape[1] < self.shape[3]
-        layers = _layers_of(encoder, self.places(merged=False).shape)
+        layers = _layers_of(encoder, self._places(merged=False).shape)
         self.merges_frames = isinstance(layers[-1], Conv)
-        shapes = [self.places(self.merges_frames).shape]
+        shapes = [self.input_places().shape]
         for layer in layers:
             shapes.append(layer.output_shape(shapes[-1]))
         rng = _checks.generator(seed)
@@ -96,7 +95,11 @@ class EncodedMLP(MLP):
         self.rebind(params=aligned_zeros(start, np.float32), grads=aligned_zeros(start, np.float32))
         self.params[:] = np.concatenate(parts)
 
-    def places(self, merged: bool) -> Any:
+    def input_places(self) -> Any:
+        # As the encoder's first layer sees them.
+        return self._places(self.merges_frames)
+
+    def _places(self, merged: bool) -> Any:
         """Where each input lies in a row. For images it is shaped (frames, height, width, channels)."""
         places = np.arange(math.prod(self.shape)).reshape(self.shape)
         places = places[..., None] if places.ndim == 3 else places
@@ -107,35 +110,25 @@ class EncodedMLP(MLP):
         encoder = tuple(stage.kind for stage in self.stages)
         return f"EncodedMLP({self.shape}, {encoder}, {self.sizes[1:]}, activation={self.activation!r})"
 
-    def forward(self, x: ArrayLike) -> Matrix32:
-        """The outputs for one input or a batch, each of `shape` or flattened. It remembers what `backward` needs."""
-        inputs, size = as_float32("x", x), math.prod(self.shape)
-        shapes = [self.shape, (size,), *([self.shape[1:]] if self.shape[0] == 1 else [])]
-        single = inputs.shape in shapes[1:] or (inputs.shape == self.shape and self.shape[0] > 1)
-        if not single and inputs.shape[1:] not in shapes:
-            raise ValueError(f"x must have shape {self.shape} or ({size},), or be a batch of such; not {inputs.shape}")
-        if not np.isfinite(inputs).all():
-            raise ValueError("x holds a NaN, or a number that is infinite in float32")
-        rows, last = inputs.size // size, self._last_pass()
-        last.shape = None
-        if not isinstance(last.tape, EncoderTape) or not rows <= last.tape.rows <= 4 * rows + 64:
-            last.tape = EncoderTape(self, rows)
-        last.tape.encoder[0].inputs[:rows] = inputs.reshape(rows, size)
-        _forward_rows(self, last.tape, rows)
-        outputs = tape_outputs(self, last.tape)[0 if single else slice(rows)].copy()
-        last.shape, last.spent = outputs.shape, False
-        return outputs
+    def _batch_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        size = math.prod(self.shape)
+        singles = [self.shape if self.shape[0] > 1 else self.shape[1:], (size,)]
+        if shape in singles:
+            return ()
+        if shape[1:] not in (self.shape, *singles):
+            raise ValueError(f"x must have shape {self.shape} or ({size},), or be a batch of such; not {shape}")
+        return shape[:1]
+
+    def _new_tape(self, rows: int) -> Tape:
+        return EncoderTape(self, rows)
+
+    def _set_outputs(self, last: Any, rows: int, inputs: Vector32, outputs: Vector32) -> bool:
+        last.spent = False
+        return _forward_copy(self, last.tape, rows, inputs, outputs)
 
     def _set_gradients(self, last: Any, deltas: Vector32) -> bool:
-        if not np.isfinite(deltas).all():
-            return False
-        rows = len(deltas) // self.sizes[-1]
-        if last.spent:  # a GRU's backward pass uses up what its forward pass left
-            _forward_rows(self, last.tape, rows)
-        tape_deltas(self, last.tape)[:rows] = deltas.reshape(rows, -1)
-        last.spent = True
-        _backward_rows(self, last.tape, rows)
-        return True
+        spent, last.spent = last.spent, True
+        return _backward_copy(self, last.tape, deltas, spent)
 
 
 class EncoderTape(Tape):
@@ -149,7 +142,7 @@ class EncoderTape(Tape):
         if isinstance(network, EncodedMLP):
             for kind, shape, params in network.stages:
                 size = math.prod(shape)
-                places = np.arange(size).reshape(shape) if layers else network.places(network.merges_frames)
+                places = np.arange(size).reshape(shape) if layers else network.input_places()
                 arrays = {"inputs": room(rows, size), "input_deltas": room(rows if layers else 0, size)}
                 layers.append(kind.layer(places, rows, start=params.start, **arrays))
         self.rebind(encoder=layers)
@@ -201,10 +194,20 @@ def _encoder_gradients(network: MLP, tape: EncoderTape, rows: int) -> None:
 
 
 @compiled
-def _forward_rows(network: MLP, tape: EncoderTape, rows: int) -> None:
+def _forward_copy(network: MLP, tape: EncoderTape, rows: int, x: Vector32, y: Vector32) -> bool:
+    if not copy_finite(x, network_inputs(network, tape)):
+        return False
     run_forward(network, tape, rows)
+    copy_outputs(network, tape, y)
+    return True
 
 
 @compiled
-def _backward_rows(network: MLP, tape: EncoderTape, rows: int) -> None:
+def _backward_copy(network: MLP, tape: EncoderTape, dloss_dy: Vector32, spent: bool) -> bool:
+    if not copy_finite(dloss_dy, tape_deltas(network, tape)):
+        return False
+    rows = len(dloss_dy) // network.widths[-1]
+    if spent:  # a GRU's backward pass uses up what its forward pass left
+        run_forward(network, tape, rows)
     run_backward(network, tape, rows)
+    return True

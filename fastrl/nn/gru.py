@@ -35,11 +35,11 @@ class GRU:
         return (1, self.size)
 
     def parameters(self, shape: tuple[int, ...]) -> tuple[int, int]:
-        """How many parameters it has, and the fan-in that sets their first size."""
+        # As in Conv.
         return (math.prod(shape[1:]) + self.size + 2) * 3 * self.size, self.size
 
     def lengthen_memory(self, params: Vector32, frames: int, rng: Any) -> None:
-        """Bias the keep gates so that units start out remembering 1 to `frames` steps (Tallec and Ollivier, 2018)."""
+        # Bias the keep gates so that units start out remembering 1 to `frames` steps (Tallec and Ollivier, 2018).
         params[-3 * self.size : -2 * self.size] = [math.log(span) for span in rng.uniform(1, frames, self.size)]
 
     def layer(self, places: Any, rows: int, **fields: Any) -> Layer:
@@ -52,7 +52,7 @@ class GRU:
             size=self.size,
             gates=room(rows * frames, n_gates),
             recalled=room(frames * rows, n_gates),
-            states=room((frames + 1) * rows, self.size),
+            states=room(frames * rows, self.size),
             carried=room(rows, self.size),
             zeros=room(self.size),
             scratch=room((max(n_in, self.size) + 1) * n_gates),
@@ -68,7 +68,7 @@ class _Recurrence(Layer):
     size: Index
     gates: Matrix32  # x @ W + b, then keep, reset and new, then the gradient of the first
     recalled: Matrix32  # state @ U + c, then its gradient
-    states: Matrix32  # before each frame, and after the last
+    states: Matrix32  # before each frame
     carried: Matrix32  # the gradient that reaches a state through U
     zeros: Vector32
 

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from .. import _checks
 from .._jit import Ints, Matrix32, Struct, Vector32, aligned_zeros, compiled, inlined, matrix_at, vector_at
 from .primitives import dense, input_delta, layer_gradients
+from .products import TALLEST
 from .tiles import LINEAR, RELU, TANH
 
 ACTIVATIONS = {"relu": RELU, "tanh": TANH}
@@ -27,7 +28,7 @@ def _frozen(numbers: Iterable[int]) -> Ints:
 
 
 def layer_sizes(name: str, sizes: Any) -> list[int]:
-    if not isinstance(sizes, Iterable) or isinstance(sizes, str | Set | Mapping):
+    if not isinstance(sizes, Iterable) or isinstance(sizes, str | bytes | Set | Mapping):
         raise TypeError(f"{name} must be a sequence of sizes, such as (64, 64), not {sizes!r}")
     return [_checks.count(f"each size in {name}", size) for size in sizes]
 
@@ -95,24 +96,20 @@ class MLP(Parameters):
 
     def forward(self, x: ArrayLike) -> Matrix32:
         """The outputs for one input, or for a batch of them. It remembers what `backward` needs."""
-        inputs = as_float32("x", x)
-        n_in, n_out = self.widths[0], self.widths[-1]
-        if inputs.ndim not in (1, 2) or inputs.shape[-1] != n_in:
-            raise ValueError(f"x must have shape ({n_in},) or (batch, {n_in}), not {inputs.shape}")
-        outputs = np.empty((*inputs.shape[:-1], n_out), np.float32)
-        rows = len(inputs) if inputs.ndim == 2 else 1
-        last = self._last_pass()
+        inputs, last = _as_float32("x", x), self._last_pass()
+        batch = self._batch_shape(inputs.shape)
+        rows, outputs = batch[0] if batch else 1, np.empty((*batch, self.widths[-1]), np.float32)
         last.shape = None
-        if last.tape is None or not rows <= last.tape.rows <= 4 * rows + 1024:
-            last.tape = Tape(self, rows)
-        if not _forward_copy(self, last.tape, rows, inputs.ravel(), outputs.ravel()):
+        if last.tape is None or not rows <= last.tape.rows <= 4 * rows + 64:
+            last.tape = self._new_tape(rows)
+        if not self._set_outputs(last, rows, inputs.ravel(), outputs.ravel()):
             raise ValueError("x holds a NaN, or a number that is infinite in float32")
         last.shape = outputs.shape
         return outputs
 
     def backward(self, dloss_dy: ArrayLike) -> None:
         """Set `grads` to the loss's gradient, given its gradient with respect to the outputs of the last `forward`."""
-        deltas, last = as_float32("dloss_dy", dloss_dy), self._last_pass()
+        deltas, last = _as_float32("dloss_dy", dloss_dy), self._last_pass()
         if last.shape is None:
             raise ValueError("call forward before backward")
         if deltas.shape != last.shape:
@@ -121,6 +118,20 @@ class MLP(Parameters):
             self.grads[:] = 0
         elif not self._set_gradients(last, deltas.ravel()):
             raise ValueError("dloss_dy holds a NaN, or a number that is infinite in float32")
+
+    def _batch_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The leading axis of inputs of this shape, or none for a single input."""
+        n_in = self.widths[0]
+        if len(shape) not in (1, 2) or shape[-1] != n_in:
+            raise ValueError(f"x must have shape ({n_in},) or (batch, {n_in}), not {shape}")
+        return shape[:-1]
+
+    def _new_tape(self, rows: int) -> "Tape":
+        return Tape(self, rows)
+
+    def _set_outputs(self, last: Any, rows: int, inputs: Vector32, outputs: Vector32) -> bool:
+        """Returns False instead if an input is not finite."""
+        return _forward_copy(self, last.tape, rows, inputs, outputs)
 
     def _set_gradients(self, last: Any, deltas: Vector32) -> bool:
         """Returns False instead if a delta is not finite."""
@@ -138,7 +149,7 @@ class _LastPass(threading.local):
     spent = False  # whether a backward pass has run on the tape since
 
 
-def as_float32(name: str, values: ArrayLike) -> Any:
+def _as_float32(name: str, values: ArrayLike) -> Any:
     array = np.asarray(values)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
@@ -249,7 +260,9 @@ def _carry_back(network: MLP, tape: Tape, layer: int, rows: int, activation: int
 
 
 @inlined
-def _copy_finite(source: Vector32, target: Vector32) -> bool:
+def copy_finite(source: Vector32, table: Matrix32) -> bool:
+    """Copy to the start of `table`, and return whether every number is finite."""
+    target = vector_at(table, 0, len(source))
     finite = True
     for i in range(len(source)):
         target[i] = source[i]
@@ -257,18 +270,26 @@ def _copy_finite(source: Vector32, target: Vector32) -> bool:
     return finite
 
 
+@inlined
+def copy_outputs(network: MLP, tape: Tape, y: Vector32) -> None:
+    outputs = vector_at(tape_outputs(network, tape), 0, len(y))
+    for i in range(len(y)):
+        y[i] = outputs[i]
+
+
 @compiled
 def _forward_copy(network: MLP, tape: Tape, rows: int, x: Vector32, y: Vector32) -> bool:
-    if not _copy_finite(x, vector_at(tape_inputs(network, tape), 0, len(x))):
+    if not copy_finite(x, tape_inputs(network, tape)):
         return False
-    forward(network, tape, 0, rows)
-    _copy_finite(vector_at(tape_outputs(network, tape), 0, len(y)), y)
+    for first in range(0, rows, TALLEST):  # each block passes through every layer while it is in the cache
+        forward(network, tape, first, min(TALLEST, rows - first))
+    copy_outputs(network, tape, y)
     return True
 
 
 @compiled
 def _backward_copy(network: MLP, tape: Tape, dloss_dy: Vector32) -> bool:
-    if not _copy_finite(dloss_dy, vector_at(tape_deltas(network, tape), 0, len(dloss_dy))):
+    if not copy_finite(dloss_dy, tape_deltas(network, tape)):
         return False
     backward(network, tape, len(dloss_dy) // network.widths[-1])
     return True

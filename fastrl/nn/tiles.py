@@ -3,7 +3,7 @@
 Matrices are given by address, with strides in floats. No tile touches memory outside its matrices.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from numba import types
@@ -135,32 +135,29 @@ def _tile(code: Emitter, p: _Panel, rows: list[Integer], offsets: list[Any], mas
         code.store(builder.load(total), line, offset, mask)
 
 
-def _each_width(code: Emitter, columns: Integer, widths: Iterable[int]) -> Iterator[tuple[list[Any], Any]]:
-    """A switch on the number of vectors that cover `columns`. Yields their offsets and their mask."""
-    with code.builder.if_else(columns < LANES) as (part_of_a_vector, whole_vectors):
-        with part_of_a_vector:
-            yield [0], code.first_lanes(columns)
-        with whole_vectors:
-            # The last vector is moved back to end at the edge. It repeats a few columns, and needs no mask.
-            for width in code.cases((columns + (LANES - 1)) // LANES, widths):
-                yield [*range(0, (width - 1) * LANES, LANES), columns - LANES], None
-
-
 @_tile_code
 def panel(code: Emitter, first: Integer, stop: Integer, *arguments: Integer) -> None:
     """The rows from `first` to `stop` of a `_Panel`."""
     p = _Panel(*arguments)
-    for offsets, mask in _each_width(code, p.columns, HEIGHTS):
+    for width in code.cases(_vectors_in(p.columns), [0, *HEIGHTS]):
+        # The last vector is moved back to end at the edge. It repeats a few columns, and needs no mask.
+        offsets = [*range(0, (width - 1) * LANES, LANES), p.columns - LANES] if width else [0]
         for rows in _tile_rows(code, first, stop, HEIGHTS[len(offsets)]):
-            _tile(code, p, rows, offsets, mask)
+            _tile(code, p, rows, offsets, None if width else code.first_lanes(p.columns))
 
 
 @_tile_code
 def row_panel(code: Emitter, *arguments: Integer) -> None:
-    """A `_Panel` of one row."""
-    p = _Panel(*arguments)
-    for offsets, mask in _each_width(code, p.columns, range(1, WIDEST_ROW + 1)):
-        _tile(code, p, [code.integer(0)], offsets, mask)
+    """A `_Panel` of one row. It waits on its additions, so to repeat a vector costs less than to compile each width."""
+    p, half = _Panel(*arguments), WIDEST_ROW // 2
+    for halves in code.cases((_vectors_in(p.columns) + (half - 1)) // half, range(3)):
+        offsets = [(p.columns - LANES).at_most(j * LANES) for j in range(halves * half)] if halves else [0]
+        _tile(code, p, [code.integer(0)], offsets, None if halves else code.first_lanes(p.columns))
+
+
+def _vectors_in(columns: Integer) -> Integer:
+    """How many vectors cover the columns, or 0 if they do not fill one."""
+    return (columns // LANES).choose((columns + (LANES - 1)) // LANES, 0)
 
 
 def _lane_sums(code: Emitter, vectors: list[Any]) -> Any:

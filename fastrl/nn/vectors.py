@@ -99,13 +99,6 @@ class Emitter:
             kind = ir.FunctionType(ir.VoidType(), [VECTOR] * len(vectors))
             self.builder.asm(kind, "", ",".join("v" * len(vectors)), vectors, side_effect=True)
 
-    def stack_space(self, vectors: int) -> "Integer":
-        """The address of room for that many vectors, which lasts until the function returns."""
-        with self.builder.goto_entry_block():
-            space = self.builder.alloca(VECTOR, vectors)
-        space.align = LANES * FLOAT_BYTES
-        return self.integer(self.builder.ptrtoint(space, WORD))
-
     @contextmanager
     def loop(self, start: Any, stop: Any, step: int = 1) -> Iterator["Integer"]:
         """`for i in range(start, stop, step)`, never unrolled: the bodies here already fill the processor."""

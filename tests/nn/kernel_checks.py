@@ -10,8 +10,8 @@ from fastrl.nn.primitives import dense, input_delta, layer_gradients
 from fastrl.nn.tiles import LINEAR, RELU, TANH
 from fastrl.nn.vectors import LANES
 
-ROWS = (1, 7, 33, 64, 300)
-WIDTHS = (1, 2, 3, 4, 5, 15, 16, 17, 40, 65, 84, 131, 259)
+ROWS = (1, 2, 7, 33, 64, 300)
+WIDTHS = (1, 2, 3, 4, 5, 15, 16, 17, 40, 65, 84, 131, 270)
 GUARD = 32
 
 

@@ -110,6 +110,30 @@ def test_adam_refuses_a_gradient_that_is_not_finite():
     assert np.array_equal(network.params, before)
 
 
+@pytest.mark.parametrize(
+    ("name", "value"), [("beta1", 1), ("beta2", -1), ("eps", 0), ("max_grad_norm", -1), ("learning_rate", 1e39)]
+)
+def test_adam_checks_a_setting_that_is_changed_later(name, value):
+    adam = Adam(MLP((2, 2)))
+    before = getattr(adam, name)
+    with pytest.raises(ValueError, match=name):
+        setattr(adam, name, value)
+    assert getattr(adam, name) == before
+
+
+def test_adam_refuses_a_network_of_another_size():
+    adam = Adam(MLP((2, 2)))
+    adam.network = MLP((300, 300))
+    with pytest.raises(ValueError, match="another size"):
+        adam.step()
+
+
+def test_a_tall_batch_gives_each_row_its_own_outputs():
+    network = NETWORKS["tanh"]()
+    x = inputs_for(network, 1000)
+    np.testing.assert_allclose(network.forward(x), twin(network, network.params, x), atol=1e-5)
+
+
 @pytest.mark.parametrize("name", ["relu", "conv_gru"])
 def test_input_in_any_form(name):
     network = NETWORKS[name]()

@@ -28,7 +28,7 @@ def add_action_values(graph: Graph, function: QFunction) -> str:
 def _add_encoder(graph: Graph, network: EncodedMLP, x: str) -> str:
     """Between layers, a row is ordered as in the network."""
     if isinstance(network.stages[0].kind, Conv):
-        x = graph.op("Gather", x, network.places(network.merges_frames).ravel(), axis=1)
+        x = graph.op("Gather", x, network.input_places().ravel(), axis=1)
     for kind, shape, part in network.stages:
         params = network.params[part]
         if isinstance(kind, Conv):
