@@ -50,6 +50,7 @@ class Solver:
         self.steps = 1 / (1 - gamma) if gamma < 1 else 1.0  # error per unit of residual, as far as is known
         self.all_but_undiscounted = gamma > 1 - 1 / LONG_EPISODE and model.leaks
         self.noise_gain = 1000.0 if self.all_but_undiscounted else self.steps  # how far rounding may be magnified
+        self.longest = 0.0  # the last policy's mean steps to an ending, at most, where they were counted
         self.direct = False  # whether the last policy's equations needed sparse LU
         self.exact = True  # whether solving them again would change nothing
         self.may_gain = False  # whether some cycle may earn reward for ever
@@ -126,7 +127,8 @@ class Solver:
     def tighten(self, final: bool, last_try: bool) -> None:
         """Try the dearest proof. If the run is over, it also corrects the values."""
         useless = math.inf if last_try else 30 * self.tol
-        errors = error_range(self.sweeper, self.reward_error, self.tol, self.noise_gain, useless)
+        noise_gain = max(self.noise_gain, min(self.longest, LONGEST_EPISODE))
+        errors = error_range(self.sweeper, self.reward_error, self.tol, noise_gain, useless)
         if errors is None:
             return
         low, high = errors
@@ -168,21 +170,20 @@ class Solver:
             self.make_policy_end()
         live = sweeper.pairs >= 0
         system = LinearSystem(self.model, sweeper.pairs, self.gamma, self.direct, self.order)
-        longest = 0.0
         if self.all_but_undiscounted:
             steps = system.solve(live.astype(float), tol=0.1, quick=quick)
             if quick and not system.converged:
                 return system
-            longest = steps.max() if system.converged and steps.min() > -1 else math.inf
-            self.noise_gain = max(self.noise_gain, min(longest, LONG_EPISODE))
-        self.exact = longest < LONG_EPISODE
-        if self.step_cost or (self.may_hurry and longest > DAWDLING):
+            self.longest = steps.max() if system.converged and steps.min() > -1 else math.inf
+            self.noise_gain = max(self.noise_gain, min(self.longest, LONG_EPISODE))
+        self.exact = self.longest < LONG_EPISODE
+        if self.step_cost or (self.may_hurry and self.longest > DAWDLING):
             self.step_cost = 32 * self.model.rounding * sweeper.size
         if self.exact:
             reward = of_pairs(self.model.reward, sweeper.pairs) - self.step_cost * live
             values = system.solve(reward, guess=sweeper.values, tol=tol, quick=quick)
         else:  # every step would add its rounding to the values, so solve for a small correction instead
-            if not longest < LONGEST_EPISODE:  # even that is mostly rounding: look only so far ahead
+            if not self.longest < LONGEST_EPISODE:  # even that is mostly rounding: look only so far ahead
                 system = LinearSystem(self.model, sweeper.pairs, 1 - 1 / LONGEST_EPISODE, system.direct, self.order)
                 self.rough_evaluations += 1
             lows, highs = (of_pairs(a, sweeper.pairs) for a in advantage_range(self.model, sweeper.values, self.gamma))

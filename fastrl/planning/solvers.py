@@ -161,17 +161,23 @@ def without_free_cycles(
 def best_attempt(
     model: Model, values: Floats | None, pairs: Ints | None, start: Callable[..., Solver], method: Method
 ) -> Solver:
-    """Where steps can be free, a run that stalls starts again from below V*: first in a hurry, and then in none."""
+    """Where steps can be free, a run that stalls starts again from below V*: first in a hurry, and then in none.
+
+    Sweeps can find the values and still leave a policy that dawdles, so the last resort is policy iteration.
+    """
     best = solver = start(model, values, pairs)
     solver.may_hurry = bool(free_steps(model).any())
     solver.iterate(method)
-    for may_hurry in (True, False) if solver.may_hurry else ():
+    retries: list[tuple[Method, bool]] = [(methods.policy_iteration, True), (methods.policy_iteration, False)]
+    if method not in (methods.adaptive, methods.policy_iteration):
+        retries.insert(0, (method, True))
+    for retry, may_hurry in retries if solver.may_hurry else ():
         if best.error_bound <= best.tol or best.iterations >= best.max_iter or not (may_hurry or solver.step_cost):
             break
         solver = start(model, None, None)
         solver.may_hurry, solver.iterations = may_hurry, best.iterations
         solver.evaluate()
-        solver.iterate(method)
+        solver.iterate(retry)
         best = solver if solver.error_bound < best.error_bound else best
         best.iterations = solver.iterations
     return best

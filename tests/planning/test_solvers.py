@@ -116,6 +116,13 @@ def test_lakes_on_which_a_policy_can_dawdle_for_ages(seed):
     assert np.abs(rl.evaluate_policy(mdp, best.policy, 1).values - best.values).max() <= 2 * best.error_bound
 
 
+@pytest.mark.parametrize(("size", "frozen", "seed"), [(50, 0.95, 102), (70, 0.92, 109), (70, 0.94, 110)])
+def test_lakes_on_which_sweeps_find_the_values_but_a_policy_that_never_arrives(size, frozen, seed):
+    mdp = lake(size, frozen, seed)
+    best = rl.solve(mdp, 1)
+    assert np.abs(rl.evaluate_policy(mdp, best.policy, 1).values - best.values).max() <= best.error_bound + 1e-9 < 2e-6
+
+
 @pytest.mark.parametrize("solver", [rl.solve, rl.value_iteration, rl.policy_iteration, rl.modified_policy_iteration])
 def test_a_trap_that_holds_up_values_which_start_too_high(solver):
     """To go left is to dawdle for 4^60 steps and end with nothing. Any state may instead stop, for a prize."""
@@ -133,6 +140,14 @@ def test_rewards_in_the_millions_are_proven(solver):
     P, R = problems["random_sparse"](200, 3, 3)
     best, small = solver(MDP.from_arrays(P, R * 2**20), 0.99), rl.solve(MDP.from_arrays(P, R), 0.99, tol=1e-12)
     assert np.abs(best.values - small.values * 2**20).max() <= best.error_bound + small.error_bound * 2**20
+
+
+@pytest.mark.parametrize("n_states", [3, 10, 30])
+def test_a_horizon_of_a_billion_steps_is_proven_although_episodes_could_end(n_states):
+    P, R = problems["random_sparse"](n_states, 2, 2)
+    unreachable_end = MDP.from_arrays(sp.block_diag([P, [[1.0], [1.0]]]), np.r_[R, [[0, 0]]] / 1e3, terminal=[n_states])
+    best, endless = rl.solve(unreachable_end, 1 - 1e-9), rl.solve(MDP.from_arrays(P, R / 1e3), 1 - 1e-9)
+    assert np.abs(best.values[:-1] - endless.values).max() <= best.error_bound + endless.error_bound
 
 
 def test_a_gain_is_proven_although_the_bias_is_huge():
