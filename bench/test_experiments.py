@@ -96,6 +96,8 @@ def test_new_process_to_first_update(race, agent, cache, tmp_path_factory):
 
     def start():
         command = [sys.executable, "-c", f"import fastrl as rl; {FIRST_UPDATES[agent]}"]
-        subprocess.run(command, env=os.environ | {"NUMBA_CACHE_DIR": str(folder)}, check=True)
+        # An installed package has its bytecode.
+        variables = {"NUMBA_CACHE_DIR": str(folder), "PYTHONDONTWRITEBYTECODE": ""}
+        subprocess.run(command, env=os.environ | variables, check=True)
 
     race(start, limit={"warm": 1.5, "cold": 20}[cache], rounds=3 if cache == "warm" else 1, warm_up=cache == "warm")

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import sys
 from collections.abc import Collection
 from typing import Any, TypeVar
 
@@ -77,3 +78,12 @@ def generator(seed: Any) -> np.random.Generator:
     except (TypeError, ValueError) as error:
         message = f"seed must be None, a whole number from 0 up, a list of them or a NumPy generator, not {seed!r}"
         raise type(error)(message) from None
+
+
+def is_sparse(value: Any) -> bool:
+    """Whether it is a matrix of SciPy. Importing `scipy.sparse` just to ask would be a sixth of a warm start."""
+    if "scipy.sparse" not in sys.modules:
+        return False
+    from scipy.sparse import issparse
+
+    return issparse(value)

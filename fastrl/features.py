@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
+import scipy
 from gymnasium import spaces
 
 from . import _checks
@@ -139,7 +139,7 @@ def _group_coder(groups: Any, n_states: int) -> Coder:
 
 
 def _row_coder(features: Any, n_states: int) -> Coder:
-    matrix = features if sp.issparse(features) else _array("features", features)
+    matrix = features if _checks.is_sparse(features) else _array("features", features)
     if matrix.dtype.kind not in "biuf":
         raise TypeError(
             f"features must be a matrix of numbers, or a TileCoding, Grid or Aggregation from rl.features, "
@@ -147,20 +147,20 @@ def _row_coder(features: Any, n_states: int) -> Coder:
         )
     if matrix.ndim != 2 or matrix.shape[0] != n_states:
         raise ValueError(f"features must have a row for each state, shape ({n_states}, features), not {matrix.shape}")
-    if sp.issparse(matrix):
-        matrix = sp.csr_array(matrix.astype(float))
+    if _checks.is_sparse(matrix):
+        matrix = scipy.sparse.csr_array(matrix.astype(float))
         matrix.check_format()
         matrix.sum_duplicates()
-    entries, n_features = matrix.data if sp.issparse(matrix) else matrix, matrix.shape[1]
+    entries, n_features = matrix.data if _checks.is_sparse(matrix) else matrix, matrix.shape[1]
     n_set = np.count_nonzero(entries)
     if not n_set or not np.isfinite(entries).all():
         raise ValueError("features must be finite, and not all 0")
     if dense := n_set >= DENSE_SHARE * n_states * n_features:
         first, index = np.arange(n_states + 1) * n_features, np.arange(n_features)
         value = aligned_zeros(n_states * n_features)
-        value.reshape(matrix.shape)[...] = matrix.toarray() if sp.issparse(matrix) else matrix
+        value.reshape(matrix.shape)[...] = matrix.toarray() if _checks.is_sparse(matrix) else matrix
     else:
-        rows = sp.csr_array(matrix.astype(float, copy=False))
+        rows = scipy.sparse.csr_array(matrix.astype(float, copy=False))
         first, index, value = rows.indptr.astype(np.int64), rows.indices.astype(np.int64), rows.data
     return Coder(kind=ROWS, n_features=n_features, first=first, index=index, value=value, dense=dense)
 

@@ -10,7 +10,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
+import scipy
 
 from .. import _checks
 from ..mdp import MDP
@@ -146,7 +146,8 @@ def random_mdp(
         raise ValueError(f"the model would have {n_pairs * branching:,} outcomes, and the limit is {MOST_OUTCOMES:,}")
     successors = _subsets(n_pairs, branching, n_states, rng)
     probs = rng.dirichlet(np.ones(branching), n_pairs)
-    P = sp.csr_array((probs.ravel(), successors.ravel(), np.arange(n_pairs + 1) * branching), (n_pairs, n_states))
+    row_starts = np.arange(n_pairs + 1) * branching
+    P = scipy.sparse.csr_array((probs.ravel(), successors.ravel(), row_starts), (n_pairs, n_states))
     return MDP.from_arrays(P, rng.random((n_states, n_actions)), max_steps=max_steps)
 
 
