@@ -151,6 +151,38 @@ def search_forward(Model model, const int64_t[::1] pairs, sources=None):
     return order.base[:reached], label.base
 
 
+def acyclic_order(Model model):
+    """The states, each after all others that any of its pairs leads to. None, and usually at once, if there is a cycle."""
+    cdef const Arrays* m = &model.c
+    cdef int32_t[::1] order = np.empty(m.n_states, np.int32), path = np.empty(m.n_states, np.int32)
+    cdef int64_t[:, ::1] resume = np.empty((m.n_states, 2), np.int64)  # the pair and entry, at each depth of the path
+    cdef uint8_t[::1] entered = np.zeros(m.n_states, np.uint8), finished = np.zeros(m.n_states, np.uint8)
+    cdef int64_t root, s, t, pair, k, depth = 0, count = 0
+    for root in range(m.n_states):
+        s, pair, k = root, m.pair_start[root], m.row_start[m.pair_start[root]]
+        while not finished[root]:
+            entered[s] = True
+            if pair == m.pair_start[s + 1]:
+                order[count], finished[s] = s, True
+                count += 1
+                if depth:
+                    depth -= 1
+                    s, pair, k = path[depth], resume[depth, 0], resume[depth, 1]
+                continue
+            for k in range(k, m.row_start[pair + 1]):
+                t = successor(m, pair, k)
+                if not finished[t] and t != s and m.prob[k] > 0:
+                    if entered[t]:
+                        return None
+                    path[depth], resume[depth, 0], resume[depth, 1] = s, pair, k
+                    s, pair, depth = t, m.pair_start[t], depth + 1
+                    break
+            else:
+                pair += 1
+            k = m.row_start[pair]
+    return order.base
+
+
 def drop_dead_ends(kept_flags, const int64_t[::1] owner, const int64_t[::1] first, const int64_t[::1] entering):
     """Drop each pair that can enter a state with no kept pair, until none is left. Updates `kept_flags`.
 

@@ -89,7 +89,7 @@ def error_range(
     if (most - least) * steps <= tol or (gamma == 1 and never_ends(model, pairs).any()):
         return even
 
-    margin = min(1e-3 * (most - least), max(0.01 * tol / noise_gain, 1e-7 * (most - least)))
+    margin = min(1e-3 * (most - least), max(0.01 * tol / noise_gain, 1e-10 * (most - least)))
     proof = Proof(gamma, math.inf if reward_error else greatest_prize(model), tol, useless)
     below = proof.trial(model.with_rewards(lows), pairs, -margin)
     below.follow()

@@ -75,7 +75,11 @@ class RecurrentClasses:
         if not mixes_fast:
             at_anchors = np.zeros(len(visits))
             at_anchors[self.anchors] = 1
-            visits = self.anchored.solve(arrivals(self.model, self.pairs, 1.0, at_anchors), transposed=True)
+            guess = np.zeros(len(visits))
+            with np.errstate(all="ignore"):
+                guess[self.states] = visits[self.states] / visits[self.anchors][self.label]
+            first_steps = arrivals(self.model, self.pairs, 1.0, at_anchors)
+            visits = self.anchored.solve(first_steps, transposed=True, guess=np.nan_to_num(guess, posinf=0, neginf=0))
             self.converged &= self.anchored.converged and bool(np.isfinite(visits).all())
         shares = visits.clip(0) * self.is_member
         shares[self.states] /= self.totals(shares)[self.label]

@@ -16,6 +16,7 @@ from .._core.linear import Band, Split, arrivals, solve_paths
 from .._core.model import Model
 from ..mdp.policies import to_matrix
 from ..mdp.storage import Floats, Ints
+from .bands import BandWithHubs, band_with_hubs
 
 EPSILON = float(np.finfo(float).eps)
 SWEEPS_PER_CHECK = 4
@@ -28,9 +29,11 @@ MAX_SEPARATOR = 6000  # states; sparse LU makes a dense block of this side
 class LinearSystem:
     """The equations of one policy. A state with pair -1 has the equation x = b.
 
-    Deterministic paths and narrow bands are solved directly. Otherwise it tries sweeps, a wide band, and then Krylov
-    iteration until that has cost as much as sparse LU would. So a chain that mixes fast meets no fill-in, and one that
-    mixes slowly does not crawl. `direct` skips the iteration, for a caller who has seen a like system need LU.
+    Deterministic paths and narrow bands, with or without hubs, are solved directly. Otherwise it tries sweeps, a wide
+    band, and then Krylov iteration until that has cost as much as sparse LU would. So a chain that mixes fast meets no
+    fill-in, and one that mixes slowly does not crawl.
+
+    `direct` skips the iteration, for a caller who has seen a like system need LU.
     `band_order` is another order of the states in which to look for a band. `cost` counts the work so far, in entries.
     """
 
@@ -39,11 +42,12 @@ class LinearSystem:
         self.band_order, self.cost, self.converged = band_order, 0.0, True
 
     @cached_property
-    def narrow_band(self) -> Band | None:
-        return self.band_within(30 * self.model.policy_cost + 1e6)
+    def narrow_band(self) -> Band | BandWithHubs | None:
+        max_cost = 30 * self.model.policy_cost + 1e6
+        return self.band_within(max_cost) or band_with_hubs(self.model, self.pairs, self.gamma, max_cost)
 
     @cached_property
-    def band(self) -> Band | None:
+    def band(self) -> Band | BandWithHubs | None:
         return self.narrow_band or self.band_within(600 * min(self.model.policy_cost, 100 * len(self.pairs)) + 1e6)
 
     def band_within(self, max_cost: float) -> Band | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .._core.graphs import acyclic_order
 from .._core.linear import Band
 from ..mdp.policies import of_pairs
 from ..mdp.storage import Floats
@@ -73,8 +74,9 @@ def mostly_level(values: Floats) -> bool:
 
 
 def adaptive(solver: Solver) -> Iterator[int]:
-    """Three stages, each taken up only when the one before is seen to be slow on this model."""
+    """Stages, each taken up only when the one before is seen to be slow on this model."""
     yield 1
+    yield from backward_passes(solver)
     if solver.gamma < 1 and not solver.all_but_undiscounted:
         yield from cheap_evaluations(solver)
     elif solver.gamma == 1 and not solver.given_values:  # greed for the first reward may take ages to end an episode
@@ -83,13 +85,22 @@ def adaptive(solver: Solver) -> Iterator[int]:
     yield from exact_evaluations(solver, quick=False)
 
 
+def backward_passes(solver: Solver) -> Iterator[int]:
+    """If no state can be returned to, one sweep from the last to the first solves the model. Self-loops take a few."""
+    if solver.model.n_states > 50 and (order := acyclic_order(solver.model)) is not None:
+        for _ in range(4):
+            solver.sweeper.gauss_seidel(order)
+            yield 1
+
+
 def cheap_evaluations(solver: Solver) -> Iterator[int]:
     """Policy iteration while a policy is a narrow band, and otherwise its modified form while the chain mixes fast."""
     sweeper, model = solver.sweeper, solver.model
     dense, mixes_fast = model.runs and model.longest_row == model.n_states > 30, True
+    narrow_band_cost = 20 * model.policy_cost + 4 * model.sweep_cost + 1e5
     while True:
         sweeps_first = dense and mixes_fast and solver.iterations < 5  # dense models tend to mix within a few steps
-        band = None if sweeps_first else Band.factor(model, sweeper.pairs, solver.gamma, narrow_band_cost(solver))
+        band = None if sweeps_first else Band.factor(model, sweeper.pairs, solver.gamma, narrow_band_cost)
         if band:
             sweeper.values[:] = band.solve(of_pairs(model.reward, sweeper.pairs))
         mixes_fast = not band and follow_policy(solver)
@@ -98,12 +109,13 @@ def cheap_evaluations(solver: Solver) -> Iterator[int]:
         if not band and lagging and (model.longest_row <= 1 or heads_for_goal(solver)):
             return
         # Early policies often mix worse than the best one, so they get some patience.
-        if not mixes_fast and (solver.iterations > 16 or not (band or sweeper.switched > model.n_states / 100)):
+        if not mixes_fast and (solver.iterations > 16 or not (band or switching_share(solver) > 0.01)):
             return
 
 
-def narrow_band_cost(solver: Solver) -> float:
-    return 20 * solver.model.policy_cost + 4 * solver.model.sweep_cost + 1e5
+def switching_share(solver: Solver) -> float:
+    """Of the states, in the last sweep. The first sees only rewards, and where they tie it has yet to choose."""
+    return 1.0 if solver.iterations == 1 else solver.sweeper.switched / solver.model.n_states
 
 
 def heads_for_goal(solver: Solver) -> bool:
@@ -122,7 +134,7 @@ def follow_policy(solver: Solver, patience: int = 1) -> bool:
     """Sweep under the policy for as long as that pays. Returns whether a few hundred sweeps would evaluate it fully."""
     sweeper, model = solver.sweeper, solver.model
     final = max(solver.tol / solver.steps / 3, model.rounding * sweeper.size / 2)
-    share = sweeper.switched / model.n_states  # while many states still switch, precision would be wasted
+    share = switching_share(solver)  # while many states still switch, precision would be wasted
     span, goal = solver.residual, max(solver.residual * min(0.1, 3 * share**2), final)
     budget = patience * (12 + model.sweep_cost // model.policy_cost // 3)
     long_rows = model.policy_cost > 50 * model.n_states + 200_000  # then to extrapolate costs less than a sweep
@@ -134,7 +146,7 @@ def follow_policy(solver: Solver, patience: int = 1) -> bool:
         span, before = high - low, span
         if not goal < span < math.inf:
             return True
-        rate = math.log(before / span) / sweeps if 0 < span < before else 1e-9
+        rate = max(math.log(before / span) / sweeps, 1 / solver.steps)  # the discount alone gives the second
         mixes_fast = math.log(span / final) < 400 * rate
         long_tail = 100 if model.n_states > MANY_STATES else 20  # sweeps; to skip them takes memory
         if long_rows or ((share < 0.001 or patience > 1) and math.log(span / goal) > long_tail * rate):
@@ -152,7 +164,7 @@ def middle_ways(solver: Solver) -> Iterator[int]:
     if model.longest_row <= 1:  # every system is easy
         return
     if heads_for_goal(solver):
-        if not Band.factor(model, pairs, solver.gamma, narrow_band_cost(solver), solver.order):
+        if not LinearSystem(model, pairs, solver.gamma, band_order=solver.order).narrow_band:
             yield from sweeps_in_order(solver)
         return
     large, discounted = model.n_states > MANY_STATES, solver.gamma < 1 and not solver.all_but_undiscounted

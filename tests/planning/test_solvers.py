@@ -15,9 +15,11 @@ import pytest
 import scipy.sparse as sp
 from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse.linalg import spsolve
 
 import fastrl as rl
 from fastrl import MDP
+from fastrl.planning.linear import LinearSystem
 
 pytestmark = pytest.mark.filterwarnings("error")
 ROOT = Path(__file__).parents[2]
@@ -45,6 +47,9 @@ def corridor(n, slip):
         ("three_queues", (22,), 0.995),
         ("savings", (60,), 0.98),
         ("pendulum", (40,), 0.99),
+        ("replacement", (3000,), 0.9999),
+        ("stopping", (3000,), 0.999),
+        ("season", (40, 30), 0.99),
     ],
 )
 def test_models_of_many_kinds_satisfy_the_bellman_equation(solver, shuffle, name, sizes, gamma):
@@ -85,6 +90,34 @@ def test_evaluation_matches_dense_algebra(branching, gamma, terminal):
         weights = (np.eye(2)[policy] if policy.ndim == 1 else policy) * live[:, None]
         expected = np.linalg.solve(np.eye(400) - gamma * np.einsum("sa,sat->st", weights, P), (weights * R).sum(1))
         assert_allclose(rl.evaluate_policy(mdp, policy, gamma).values, expected, rtol=1e-10, atol=1e-12)
+
+
+@pytest.mark.parametrize("gamma", [0.999, 1])
+@pytest.mark.parametrize("dense", [False, True])
+def test_a_model_without_cycles_takes_one_pass(dense, gamma):
+    rng, n = np.random.default_rng(0), 120
+    P = np.triu(rng.random((3, n, n)) ** 20, 1).transpose(1, 0, 2)
+    P[-1, :, -1] = 1
+    P, R = problems["shuffled"](sp.csr_array((P / P.sum(2, keepdims=True)).reshape(-1, n)), rng.normal(size=(n, 3)))
+    last = np.flatnonzero(P[::3].diagonal())
+    mdp = MDP.from_arrays(P.toarray().reshape(n, 3, n) if dense else P, R, terminal=last)
+    best = rl.solve(mdp, gamma)
+    assert_allclose(best.values, rl.backward_induction(mdp, n, gamma).values[0], rtol=0, atol=1e-12)
+    assert best.iterations == 2  # one sweep before it, and one to prove it
+
+
+@pytest.mark.parametrize(("gamma", "terminal"), [(0.999, None), (0.999, [70, 1999]), (1, [70, 1999])])
+@pytest.mark.parametrize("hubs", [[1000], [0, 1, 900, 1998]])
+def test_a_walk_with_jumps_to_a_few_states(hubs, gamma, terminal):
+    rng, n = np.random.default_rng(0), 2000
+    jumps = problems["from_successors"](rng.choice(hubs, (n, 1, 1)), 1.0)
+    mdp = MDP.from_arrays(0.999 * corridor(n, 0.4)[::2] + 0.001 * jumps, rng.random(n), terminal=terminal)
+    policy = np.zeros(n, int)
+    P, rewards = mdp.chain(policy)
+    equations = (sp.eye_array(n) - gamma * P).tocsc()
+    assert LinearSystem(mdp._model, mdp._model.pairs_of(policy), gamma).narrow_band.hubs.tolist() == hubs
+    assert_allclose(rl.evaluate_policy(mdp, policy, gamma).values, spsolve(equations, rewards), rtol=1e-9)
+    assert_allclose(rl.visitation(mdp, policy, gamma), spsolve(equations.T, mdp.start_probs), rtol=1e-9, atol=1e-12)
 
 
 @pytest.mark.parametrize("solver", [rl.solve, rl.policy_iteration])
@@ -145,8 +178,8 @@ def test_rewards_in_the_millions_are_proven(solver):
 @pytest.mark.parametrize("n_states", [3, 10, 30])
 def test_a_horizon_of_a_billion_steps_is_proven_although_episodes_could_end(n_states):
     P, R = problems["random_sparse"](n_states, 2, 2)
-    unreachable_end = MDP.from_arrays(sp.block_diag([P, [[1.0], [1.0]]]), np.r_[R, [[0, 0]]] / 1e3, terminal=[n_states])
-    best, endless = rl.solve(unreachable_end, 1 - 1e-9), rl.solve(MDP.from_arrays(P, R / 1e3), 1 - 1e-9)
+    unreachable_end = MDP.from_arrays(sp.block_diag([P, [[1.0], [1.0]]]), np.r_[R, [[0, 0]]], terminal=[n_states])
+    best, endless = rl.solve(unreachable_end, 1 - 1e-9), rl.solve(MDP.from_arrays(P, R), 1 - 1e-9)
     assert np.abs(best.values[:-1] - endless.values).max() <= best.error_bound + endless.error_bound
 
 
