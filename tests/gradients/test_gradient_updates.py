@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from gradient_tools import Recorder, columns, finite_differences, log_softmax, tanh_network
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 from numpy.testing import assert_allclose
 
 import fastrl as rl
@@ -157,3 +157,25 @@ def test_adam_takes_no_long_step_in_a_state_that_is_seldom_seen():
         agent.learn(20)
     agent.learn(20)
     assert_allclose(np.abs(agent.theta[1]), 0.01, rtol=1e-3)
+
+
+@pytest.mark.parametrize("lam", [0, 0.5])
+@pytest.mark.parametrize("n_actions", [6, 16, 37])
+def test_a_table_whose_rows_straddle_blocks(n_actions, lam):
+    """The episodes are long enough for traces to fade out, and only some rows are modest enough for the quick draw."""
+    log, spaces = [], {"observation_space": Discrete(37), "action_space": Discrete(n_actions)}
+    theta = np.random.default_rng(0).normal(np.linspace(-20, 30, 37)[:, None], size=(37, n_actions))
+    options = {"gamma": GAMMA, "lam": lam, "optimizer": "sgd", "learning_rate": 0.1, "critic_learning_rate": 0.2}
+    agent = rl.ActorCritic(lambda: Recorder(100, log, **spaces), theta=theta, seed=0, **options)
+    agent.learn(300)
+
+    values, actor_trace, critic_trace = np.zeros(37), np.zeros(theta.shape), np.zeros(37)
+    for obs, action, reward, next_obs, terminated, truncated in log:
+        error = reward + GAMMA * (not terminated) * values[next_obs] - values[obs]
+        actor_trace[obs] += (np.arange(n_actions) == action) - np.exp(log_softmax(theta[obs]))
+        critic_trace[obs] += 1
+        theta, values = theta + 0.1 * error * actor_trace, values + 0.2 * error * critic_trace
+        keep = 0 if terminated or truncated else GAMMA * lam
+        actor_trace, critic_trace = keep * actor_trace, keep * critic_trace
+    assert_allclose(agent.theta, theta, atol=1e-4)
+    assert_allclose(agent.critic.params, values, atol=1e-4)

@@ -34,6 +34,8 @@ from .steps import Steps
 
 NEVER = F(-np.inf)  # the preference for an action that is not allowed
 LANE_NUMBERS = np.arange(LANES, dtype=F)
+# While the best exponent is between these, a draw need not wait to subtract it from the others.
+MODEST = F(-8), F(16)
 FORBIDDEN = F(-1e30)  # finite, so that a probability of 0 times its logarithm is 0
 # The noise in a mean's gradient grows as 1 / standard deviation, and where the best policy is deterministic that keeps
 # shrinking. Without a floor this high, the noise throws a well-trained policy out of bounds, where it learns no more.
@@ -91,7 +93,23 @@ class Softmax(Head):
 
 @compiled
 def _draw_action(head: Softmax, actor: Approximator, row: int, senses: Senses, rng: Random) -> tuple[int, float]:
-    """It leaves the probabilities in `actor.work`."""
+    """It leaves the probabilities in `actor.work`. The usual case is one vector that `exp` can take as it is."""
+    preferences, coldness = outputs_at(actor, row), F(1 / head.temperature)
+    exponents = lanes.load_padded(preferences, 0, NEVER) * coldness
+    if senses.masked or len(preferences) > LANES or not MODEST[0] < lanes.largest(exponents) < MODEST[1]:
+        return _draw_any_action(head, actor, row, senses, rng)
+    shares, probs = lanes.exp(exponents), vector_at(actor.work, 0, LANES)
+    lanes.store(probs, 0, shares)
+    total = lanes.total(shares)
+    if not total > 0:
+        raise FloatingPointError(NOT_FINITE)
+    action = draw_action(vector_at(probs, 0, len(preferences)), rng, total)
+    lanes.store(probs, 0, shares * (F(1) / total))
+    return action, float(preferences[action] * coldness - log32(total))
+
+
+@compiled
+def _draw_any_action(head: Softmax, actor: Approximator, row: int, senses: Senses, rng: Random) -> tuple[int, float]:
     preferences, probs, coldness = outputs_at(actor, row), actor.work, F(1 / head.temperature)
     n_actions, seen = len(preferences), preferences
     if senses.masked:

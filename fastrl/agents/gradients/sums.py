@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._jit import Index, Ints, Struct, Vector, Vector32, aligned_zeros, as_index, compiled, inlined, select, vector_at
+from ...nn import Parameters
 from ...nn.lanes import load, maximum, splat, store, total, where_positive, where_zero
 from ...nn.vectors import LANES
 from .steps import check_range
@@ -39,7 +40,7 @@ class Sum(Struct):
             values=aligned_zeros(n_blocks * width, np.float32),
             scale=1.0,
             width=width,
-            live=np.zeros(n_blocks, np.int64),
+            live=np.zeros(n_blocks + 1, np.int64),  # `_enliven` writes one past those in use
             freshness=np.zeros(n_blocks),
         )
 
@@ -49,26 +50,40 @@ class Sum(Struct):
             raise ValueError("the list of a gradient's blocks contradicts their freshness")
         if not LEAST_SCALE <= self.scale <= 1:
             raise ValueError("a gradient's scale is impossible")
-        check_range("a gradient's block", self.live, len(self.live))
+        check_range("a gradient's block", self.live, len(self.freshness))
+
+
+@inlined
+def lanes_at(flat: Vector32, start: int) -> Vector32:
+    """A whole vector of a block. A table owns all of its last cache line, as `aligned_zeros` makes it."""
+    return vector_at(flat, start, LANES)
+
+
+@inlined
+def _enliven(terms: Sum, block: int, unit: float) -> None:
+    """It has no branch, which could not be predicted."""
+    terms.live[terms.n_live] = block
+    terms.n_live += terms.freshness[as_index(block)] == 0
+    terms.freshness[block] = unit
 
 
 @inlined
 def add_to(terms: Sum, start: int, factor: float, vector: Vector32) -> None:
     """Add `factor * vector` from the entry `start` on."""
-    unit = 1 / terms.scale
-    first, last = (start // TABLE_BLOCK, (start + len(vector) - 1) // TABLE_BLOCK) if len(terms.live) > 1 else (0, 0)
-    for block in range(as_index(first), last + 1):
-        if not terms.freshness[block]:
-            terms.live[terms.n_live] = block
-            terms.n_live += 1
-        terms.freshness[block] = unit
+    unit, first = 1 / terms.scale, as_index(start) // TABLE_BLOCK
+    last = as_index(start + len(vector) - 1) // TABLE_BLOCK if len(terms.freshness) > 1 else 0
+    _enliven(terms, first, unit)
+    if len(vector) > TABLE_BLOCK:
+        for block in range(first + 1, last):
+            _enliven(terms, block, unit)
+    _enliven(terms, last, unit)
     target = vector_at(terms.values, start, len(vector))
     for i in range(0, len(vector), LANES):
         store(target, i, load(target, i) + factor * unit * load(vector, i))
 
 
 @inlined
-def add_if_finite(target: Vector32, start: int, change: Any) -> Any:
+def _add_if_finite(target: Vector32, start: int, change: Any) -> Any:
     """Add lanes to the target, except where it would not stay finite. The result is NaN there, and 0 elsewhere."""
     old = load(target, start)
     fault = 0 * (old + change)
@@ -77,17 +92,17 @@ def add_if_finite(target: Vector32, start: int, change: Any) -> Any:
 
 
 @compiled
-def spend(terms: Sum, target: Vector32, factor: float) -> bool:
-    """`target += factor * terms`. An entry that would not stay finite is left alone, and the result is False."""
-    faults, factor = splat(0), factor * terms.scale
-    if terms.width == TABLE_BLOCK:  # as a constant, it leaves no inner loop
+def spend(terms: Sum, weights: Parameters, factor: float) -> bool:
+    """`weights += factor * terms`. An entry that would not stay finite is left alone, and the result is False."""
+    target, faults, factor = weights.params, splat(0), factor * terms.scale
+    if len(terms.freshness) > 1:
         for place in range(terms.n_live):
             for i in range(0, TABLE_BLOCK, LANES):
                 start = terms.live[place] * TABLE_BLOCK + i
-                faults += add_if_finite(target, start, factor * load(vector_at(terms.values, start, LANES), 0))
+                faults += _add_if_finite(lanes_at(target, start), 0, factor * load(lanes_at(terms.values, start), 0))
     elif terms.n_live:
         for start in range(0, len(target), LANES):
-            faults += add_if_finite(target, start, factor * load(terms.values, start))
+            faults += _add_if_finite(target, start, factor * load(terms.values, start))
     return total(faults) == 0
 
 
@@ -106,7 +121,7 @@ def fade(terms: Sum, keep: float) -> None:
         live[as_index(kept)] = block
         kept += stays
         for i in range(0, width, LANES):
-            vector = vector_at(terms.values, block * width + i, LANES)
+            vector = lanes_at(terms.values, block * width + i)
             values = share * load(vector, 0)
             store(vector, 0, where_positive(maximum(values, 0 - values) - NEGLIGIBLE, values))
     terms.n_live, terms.scale = kept, 1.0

@@ -1,14 +1,16 @@
 """Adam for a table, whose entries get a gradient only now and then."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from ..._jit import Struct, Vector32, aligned_zeros, as_index, compiled, vector_at
-from ...nn import lanes
+from ..._jit import Struct, Vector32, aligned_zeros, compiled, inlined
+from ..._jit.simd import emit_intrinsic
+from ...nn import Parameters, lanes
 from ...nn.vectors import LANES
 from .elementary import F
-from .sums import TABLE_BLOCK, Sum
+from .sums import TABLE_BLOCK, Sum, lanes_at
 
 REST = F(1e-3)  # 1 - beta2
 EPS = F(1e-8)
@@ -31,26 +33,45 @@ class TableAdam(Struct):
         self.rebind(mean_square=aligned_zeros(size, F), correction=aligned_zeros(size, F))
 
 
+@lanes._operation(lanes._LANES)
+def divide(code: Any, a: Any, b: Any) -> Any:
+    return code.builder.fdiv(a, b)
+
+
+@lanes._operation(lanes._LANES)
+def sqrt(code: Any, x: Any) -> Any:
+    return emit_intrinsic(code.builder, f"sqrt.v{LANES}f32", x.type, x)
+
+
 @compiled
-def table_adam_step(adam: TableAdam, table: Vector32, terms: Sum, factor: float, learning_rate: float) -> bool:
+def table_adam_step(adam: TableAdam, table: Parameters, terms: Sum, factor: float, learning_rate: float) -> bool:
     """Step against the gradient `factor * terms`. If that is not finite, change nothing and return False."""
     factor, squares = factor * terms.scale, lanes.splat(0)
     for place in range(terms.n_live):
         for i in range(0, TABLE_BLOCK, LANES):
-            grads = factor * lanes.load(vector_at(terms.values, terms.live[place] * TABLE_BLOCK + i, LANES), 0)
+            grads = factor * lanes.load(lanes_at(terms.values, terms.live[place] * TABLE_BLOCK + i), 0)
             squares += grads * grads
     norm = math.sqrt(lanes.total(squares))
     if not norm < np.inf:
         return False
-    clipped, rate = F(factor * adam.max_grad_norm / norm if norm > adam.max_grad_norm else factor), F(learning_rate)
-    sums, mean_square, correction = terms.values, adam.mean_square, adam.correction
+    clipped = factor * adam.max_grad_norm / norm if norm > adam.max_grad_norm else factor
     for place in range(terms.n_live):
-        start = as_index(terms.live[place] * TABLE_BLOCK)
-        for i in range(start, min(start + TABLE_BLOCK, len(table))):
-            grad = clipped * sums[i]
-            grad, rest = (grad, REST) if abs(grad) > NEGLIGIBLE else (F(0), F(0))
-            square = mean_square[i] + rest * (grad * grad - mean_square[i])
-            share = correction[i] + rest * (F(1) - correction[i])
-            mean_square[i], correction[i] = square, share
-            table[i] -= rate * grad / (np.sqrt(square / max(share, REST)) + EPS)
+        for i in range(0, TABLE_BLOCK, LANES):
+            start = terms.live[place] * TABLE_BLOCK + i
+            grads = clipped * lanes.load(lanes_at(terms.values, start), 0)
+            excess = lanes.maximum(grads, 0 - grads) - NEGLIGIBLE
+            grads, rest = lanes.where_positive(excess, grads), lanes.where_positive(excess, REST)
+            square = _move_towards(lanes_at(adam.mean_square, start), grads * grads, rest)
+            correction = _move_towards(lanes_at(adam.correction, start), 1, rest)
+            size = sqrt(divide(square, lanes.maximum(correction, REST))) + EPS
+            entries = lanes_at(table.params, start)
+            lanes.store(entries, 0, lanes.load(entries, 0) - learning_rate * divide(grads, size))
     return True
+
+
+@inlined
+def _move_towards(means: Vector32, goals: Any, shares: Any) -> Any:
+    old = lanes.load(means, 0)
+    new = old + shares * (goals - old)
+    lanes.store(means, 0, new)
+    return new

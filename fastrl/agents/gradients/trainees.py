@@ -8,8 +8,9 @@ from ...nn import Adam, adam_step, backward, lanes
 from ...nn.vectors import LANES
 from ...schedules import Schedule, value_at
 from .approximators import Approximator, add_gradient, compute_outputs, load_steps, outputs_at
+from .elementary import F
 from .steps import Steps
-from .sums import TABLE_BLOCK, Sum, add_if_finite, fade, spend
+from .sums import TABLE_BLOCK, Sum, fade, spend
 from .table_adam import TableAdam, table_adam_step
 
 OPTIMIZERS = ("adam", "sgd")
@@ -57,9 +58,9 @@ def step_against(trainee: Trainee, terms: Sum, factor: float, keep: float, step:
         adam_step(trainee.adam, learning_rate)
         return
     if trainee.uses_adam:
-        finite = table_adam_step(trainee.table_adam, weights.params, terms, factor, learning_rate)
+        finite = table_adam_step(trainee.table_adam, weights, terms, factor, learning_rate)
     else:
-        finite = spend(terms, weights.params, -learning_rate * factor)
+        finite = spend(terms, weights, -learning_rate * factor)
     fade(terms, keep)
     if not finite:
         raise FloatingPointError(DIVERGED)
@@ -91,11 +92,12 @@ def _step_network(trainee: Trainee, rows: int, step: int) -> None:
 @compiled
 def _step_row(trainee: Trainee, step: int) -> None:
     entries, deltas = outputs_at(trainee.function, 0), trainee.function.deltas[0]
-    factor, faults = -trainee.gain * trainee.pace * value_at(trainee.learning_rate, step), lanes.splat(0)
-    for i in range(0, len(entries), LANES):
-        faults += add_if_finite(entries, i, factor * lanes.load(deltas, i))
-    if lanes.total(faults) != 0:
-        raise FloatingPointError(DIVERGED)
+    factor = F(-trainee.gain * trainee.pace * value_at(trainee.learning_rate, step))
+    for i in range(len(entries)):
+        moved = entries[i] + factor * deltas[i]
+        if not abs(moved) < np.inf:
+            raise FloatingPointError(DIVERGED)
+        entries[i] = moved
 
 
 @compiled
