@@ -131,7 +131,7 @@ def test_continuous_actions_stay_within_their_bounds(agent_class):
 @each_agent
 def test_a_gaussian_policy_finds_its_target_and_stays_there(agent_class):
     agent, obs = agent_class(Aim, seed=0), np.linspace(-1, 1, 9)[:, None]
-    agent.learn(20_000)
+    agent.learn(40_000 if agent_class is rl.PPO else 20_000)  # whose rate starts low
     assert np.abs(agent.act(obs) - (3 + obs)).mean() < 0.25
     assert agent.action_std(obs).max() < 0.5
 
@@ -277,3 +277,10 @@ def test_defaults_find_their_way_past_the_cliff(agent_class, steps):
     agent = agent_class("CliffWalking-v1", seed=0)
     agent.learn(steps)
     assert agent.evaluate(20, max_steps=200).returns.mean() > -25
+
+
+def test_ppo_finds_the_goal_before_it_learns_to_save_force():
+    for seed in range(4):
+        agent = rl.PPO("MountainCarContinuous-v0", seed=seed)
+        agent.learn(80_000)
+        assert agent.episodes.returns[-10:].mean() > 50

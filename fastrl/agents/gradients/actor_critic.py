@@ -25,7 +25,7 @@ RATES: dict[tuple[str, bool], tuple[Any, float]] = {
     ("adam", True): (exponential(1e-4, 1e-5, steps=200_000), 5e-4),
     ("adam", False): (0.01, 0.01),
     ("sgd", True): (1e-4, 1e-3),
-    ("sgd", False): (0.1, 0.1),
+    ("sgd", False): (0.1, 0.03),
 }
 
 

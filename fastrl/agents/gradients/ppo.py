@@ -11,7 +11,7 @@ from ..._jit import Index, Ints, Vector, as_index, call, compiled, draw_seeds, i
 from ...envs.interface import Env
 from ...envs.python import PythonEnv
 from ...envs.run import ensure_episode, out_of_time, proceed_in, step_in
-from ...schedules import Schedule, as_schedule, value_at
+from ...schedules import Schedule, as_schedule, exponential, value_at
 from ..setup import Setup
 from .approximators import compute_outputs, load_current, load_steps, share_inputs
 from .base import GradientAgent
@@ -24,9 +24,6 @@ from .trainees import estimate_values, learn_from_deltas, value_errors
 
 DEFAULT_ENVS, DEFAULT_ROLLOUT = 8, 2048
 MOST_ENVS = 2**16
-# The default learning rates of the actor and of the critic, by whether they are networks. A table's values start at
-# 0 and move slowly, so that where steps cost something, the states seldom seen stay attractive.
-RATES = {True: (1e-3, 1e-3), False: (0.01, 1e-3)}
 
 
 class PPORun(GradientRun):
@@ -233,7 +230,7 @@ class PPO(GradientAgent):
         size = len(envs) * _checks.count("rollout_steps", rollout_steps)
         setup.settle(n_envs=len(envs), rollout_steps=rollout_steps)
         batch_size = min(_checks.count("batch_size", batch_size), size)
-        rate, critic_rate = RATES[parts.is_network] if learning_rate is None else (learning_rate, learning_rate)
+        rate, critic_rate = _default_rates(parts) if learning_rate is None else (learning_rate, learning_rate)
         run = PPORun(
             loop=_loop,
             envs=envs,
@@ -260,6 +257,17 @@ class PPO(GradientAgent):
     @property
     def n_envs(self) -> int:
         return len(self._run.envs)
+
+
+def _default_rates(parts: Parts) -> tuple[float | Schedule, float | Schedule]:
+    """Of the actor and of the critic."""
+    if not parts.is_network:
+        # Values that start at 0 and move slowly keep seldom seen states attractive, where steps cost something.
+        return 0.01, 1e-3
+    if len(parts.setup.env.control):
+        # Where force costs something, the full rate teaches a policy to keep still before it has found a reward.
+        return exponential(1e-4, 1e-3, steps=100_000), 1e-3
+    return 1e-3, 1e-3
 
 
 def _open_copies(setup: Setup, n_envs: int | None) -> list[Env]:
