@@ -1,20 +1,23 @@
 """Reward per step in the long run. An episode that has ended earns 0 a step from then on."""
 
-from typing import Any
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _checks
 from .._core.bellman import Sweeper, advantage_range, q_values
+from .._core.graphs import head_for, search_back
 from .._core.model import Model
 from .._progress import Progress
 from ..mdp import MDP
 from ..mdp.policies import of_pairs
-from ..mdp.storage import Floats, Ints, owners
+from ..mdp.storage import Bools, Floats, Ints, owners
 from . import methods
-from .arguments import OVERFLOW, model_of
+from .arguments import model_of
 from .chains import RecurrentClasses
-from .evaluation import chain_of, is_proven
+from .evaluation import TOO_SLOW, chain_of, is_proven
 from .iteration import DEFAULT_MAX_ITER, Solver
 from .results import AverageReward, warn_unconverged
 
@@ -22,8 +25,29 @@ SAME_GAIN = 1e-11  # gains count as equal if they differ by less than this share
 WARM_START_GAMMA = 1 - 1e-5
 
 
+class Attempt(NamedTuple):
+    """Where a run of policy iteration ended. The policy's gain is at least `low`, and the optimum at most `high`."""
+
+    pairs: Ints
+    gains: Floats
+    bias: Floats
+    noise: float
+    low: float
+    high: float
+    iterations: int
+    settled: bool
+
+    @property
+    def error_bound(self) -> float:
+        return self.high - self.low if self.low <= self.high else math.inf  # NaN, after an overflow
+
+
+@np.errstate(over="ignore", invalid="ignore")
 def gain_and_bias(model: Model, pairs: Ints) -> tuple[Floats, Floats, float]:
-    """Each state's gain and bias under a policy, and the difference in gain that rounding could explain."""
+    """Each state's gain and bias under a policy, and the difference in gain that rounding could explain.
+
+    The bias is not finite if float64 cannot hold it.
+    """
     classes, reward = RecurrentClasses(model, pairs), of_pairs(model.reward, pairs)
     shares = classes.shares
     may_end = of_pairs(model.ends, pairs, True).any()
@@ -39,8 +63,6 @@ def gain_and_bias(model: Model, pairs: Ints) -> tuple[Floats, Floats, float]:
     gain = long_run_mean(reward)
     bias = classes.relative_values(reward - gain)
     bias -= long_run_mean(bias)
-    if not np.isfinite(bias).all():
-        raise ValueError(OVERFLOW)
     return gain, bias, SAME_GAIN * float(classes.totals(shares * np.abs(reward)).max(initial=0))
 
 
@@ -80,6 +102,8 @@ def gain_range(model: Model, pairs: Ints, bias: Floats, tol: float, optimal: boo
     # With q - bias for rewards, the gains are the same, and the new bias is only what rounding took from the old one.
     lows, highs = advantage_range(model, bias, 1.0)
     rest = gain_and_bias(model.with_rewards(lows), pairs)[1]
+    if not np.isfinite(rest).all():
+        return low, high
     lows, highs = (
         advantage_range(model.with_rewards(lows), rest, 1.0)[0],
         advantage_range(model.with_rewards(highs), rest, 1.0)[1],
@@ -95,6 +119,8 @@ def evaluate_average_reward(mdp: MDP, policy: Any) -> AverageReward:
     """
     policy, model, pairs = chain_of(mdp, policy)
     gains, bias, noise = gain_and_bias(model, pairs)
+    if not np.isfinite(bias).all():
+        raise ValueError(TOO_SLOW)
     gain = common_gain(mdp, gains, noise, "the policy's")
     low, high = gain_range(model, np.where(mdp.terminal, -1, pairs), bias, 1e-6, optimal=False)
     policy = mdp._model.actions_of(pairs) if policy.ndim == 1 else policy.astype(float)
@@ -115,31 +141,72 @@ def solve_average_reward(
     """
     model, tol = model_of(mdp), _checks.positive("tol", tol)
     max_iter = DEFAULT_MAX_ITER if max_iter is None else _checks.count("max_iter", max_iter)
+    iterations, best = 0, None
     with Progress("solving", "iterations", _checks.flag("progress", progress)) as bar:
-        # A discounted solution is close, and is found without one improvement for each step to the rewards.
-        greedy = Sweeper(model, 0.0)
-        greedy.improve()
-        roughly = 0.01 * greedy.size
-        warm = Solver(model, None, None, WARM_START_GAMMA, roughly, max_iter=500, progress=bar)
-        warm.iterate(methods.adaptive)
-        pairs, seen, iterations = warm.sweeper.pairs, set(), 0
-        while True:
-            gains, bias, noise = gain_and_bias(model, pairs)
-            seen.add(hash(pairs.tobytes()))
-            better = improved(model, pairs, gains, bias, noise)
-            settled = hash(better.tobytes()) in seen  # rounding can make ties go round in circles
-            if settled or iterations >= max_iter:
+        for pairs in first_policies(model, bar):
+            attempt = howard(model, pairs, tol, range(iterations, max_iter), bar)
+            iterations += attempt.iterations
+            best = attempt if best is None or attempt.error_bound < best.error_bound else best
+            if best.error_bound <= tol or iterations >= max_iter:
                 break
-            pairs, iterations = better, iterations + 1
-            bar.update(iterations)
-
-    gain = common_gain(mdp, gains, noise, "the optimal") if settled else float(gains.max())
-    low, high = gain_range(model, pairs, bias, tol, optimal=True)
-    error_bound = max(high, gain) - min(low, gain)
+    if best is None or best.error_bound == math.inf:
+        raise ValueError(TOO_SLOW)
+    gain = common_gain(mdp, best.gains, best.noise, "the optimal") if best.settled else float(best.gains.max())
+    error_bound = max(best.high, gain) - min(best.low, gain)
     if error_bound > tol:
-        cause = "float64 ran out of digits" if settled else f"max_iter={max_iter} ended the run"
+        cause = "float64 ran out of digits" if best.settled else f"max_iter={max_iter} ended the run"
         warn_unconverged(f"{cause} before tol={tol:g} was proven", error_bound, stacklevel=2)
-    return AverageReward(mdp, 1.0, bias, error_bound, model.actions_of(pairs), error_bound <= tol, iterations, gain)
+    policy = model.actions_of(best.pairs)
+    return AverageReward(mdp, 1.0, best.bias, error_bound, policy, error_bound <= tol, iterations, gain)
+
+
+def first_policies(model: Model, progress: Progress) -> Iterator[Ints]:
+    """A discounted solution is close, and is found without one improvement for each step to the rewards.
+
+    It may give up on far states, though, and drift away from the rest for longer than float64 can count. A policy that
+    heads for the best state from everywhere does not, so it comes next, or first if the discounted one was slow.
+    """
+    greedy = Sweeper(model, 0.0)
+    greedy.improve()
+    warm = Solver(model, None, None, WARM_START_GAMMA, 0.01 * greedy.size, max_iter=100, progress=progress)
+    warm.iterate(methods.adaptive)
+    pairs, finished = warm.sweeper.pairs, warm.iterations < warm.max_iter
+    if finished:
+        yield pairs
+    values = np.where(pairs >= 0, warm.sweeper.values, -np.inf)
+    if (heading := heading_for(model, pairs, values == values.max())) is not None:
+        yield heading
+    if not finished:
+        yield pairs
+
+
+def heading_for(model: Model, pairs: Ints, targets: Bools) -> Ints | None:
+    """The policy, with all other states making for the targets. None if some of them cannot."""
+    distance = search_back(model, targets, ~model.ends)[1]
+    if (distance[pairs >= 0] < 0).any():
+        return None
+    return np.where(distance > 0, head_for(model, distance, ~model.ends), pairs)
+
+
+def howard(model: Model, pairs: Ints, tol: float, turns: range, progress: Progress) -> Attempt:
+    seen, iterations = set(), 0
+    while True:
+        gains, bias, noise = gain_and_bias(model, pairs)
+        if not np.isfinite(bias).all():
+            return Attempt(pairs, gains, bias, noise, -math.inf, math.inf, iterations, False)
+        seen.add(hash(pairs.tobytes()))
+        # An improvement would spread the best gain by only one step.
+        spread = np.ptp(gains[pairs >= 0]) if model.n_pairs else 0
+        targets = gains > gains.max(where=pairs >= 0, initial=-np.inf) - spread / 1000
+        better = heading_for(model, pairs, targets) if spread > 100 * noise else None
+        if better is None or hash(better.tobytes()) in seen:
+            better = improved(model, pairs, gains, bias, noise)
+        settled = hash(better.tobytes()) in seen  # rounding can make ties go round in circles
+        if settled or iterations == len(turns):
+            low, high = gain_range(model, pairs, bias, tol, optimal=True)
+            return Attempt(pairs, gains, bias, noise, low, high, iterations, settled)
+        pairs, iterations = better, iterations + 1
+        progress.update(turns.start + iterations)
 
 
 def improved(model: Model, pairs: Ints, gains: Floats, bias: Floats, noise: float) -> Ints:

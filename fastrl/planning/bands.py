@@ -51,7 +51,7 @@ def band_with_hubs(model: Model, pairs: Ints, gamma: float, max_cost: float) -> 
     owner, ends, entering = owners(row_start), of_pairs(model.ends, pairs), []
     for hub in hubs:  # each jump gives way to an entry of 0 on the diagonal
         jumps = np.flatnonzero(column == hub)
-        entering.append(gamma * np.bincount(owner[jumps], prob[jumps], n))
+        entering.append(np.bincount(owner[jumps], gamma * prob[jumps], n).astype(float))
         prob[jumps], column[jumps], ends[owner[jumps]] = 0, owner[jumps], True
     chain = Model(np.arange(n + 1), np.zeros(n, np.int32), np.zeros(n), ends, row_start, column, prob)
     band = Band.factor(chain, np.where(pairs < 0, -1, np.arange(n)), gamma, max_cost)

@@ -89,11 +89,14 @@ def error_range(
     if (most - least) * steps <= tol or (gamma == 1 and never_ends(model, pairs).any()):
         return even
 
-    margin = min(1e-3 * (most - least), max(0.01 * tol / noise_gain, 1e-10 * (most - least)))
     proof = Proof(gamma, math.inf if reward_error else greatest_prize(model), tol, useless)
-    below = proof.trial(model.with_rewards(lows), pairs, -margin)
-    below.follow()
-    if not below.low > model.rounding * below.size:
+    wanted = min(1e-3 * (most - least), 0.01 * tol / noise_gain)
+    for margin in sorted({max(wanted, share * (most - least)) for share in (1e-10, 1e-7)}):  # rounding may drown one
+        below = proof.trial(model.with_rewards(lows), pairs, -margin)
+        below.follow()
+        if below.low > model.rounding * below.size:
+            break
+    else:
         return even
     low, high = below.previous, np.where(live, proof.prize - values, 0)
     if (high - low).max() > tol and gamma == 1 and not reward_error and -low.min() < useless:

@@ -80,9 +80,11 @@ class RecurrentClasses:
                 guess[self.states] = visits[self.states] / visits[self.anchors][self.label]
             first_steps = arrivals(self.model, self.pairs, 1.0, at_anchors)
             visits = self.anchored.solve(first_steps, transposed=True, guess=np.nan_to_num(guess, posinf=0, neginf=0))
-            self.converged &= self.anchored.converged and bool(np.isfinite(visits).all())
-        shares = visits.clip(0) * self.is_member
-        shares[self.states] /= self.totals(shares)[self.label]
+            self.converged &= self.anchored.converged
+        with np.errstate(over="ignore", invalid="ignore"):
+            shares = visits.clip(0) * self.is_member
+            shares[self.states] /= self.totals(shares)[self.label]
+        self.converged &= bool(np.isfinite(shares).all())
         return shares
 
     def relative_values(self, excess: Floats) -> Floats:

@@ -1,14 +1,10 @@
 """Solve (I - gamma P) x = b for the rows P of a policy, by whichever method suits their graph."""
 
 import math
-from collections.abc import Callable
-from concurrent.futures import Future
 from functools import cached_property, partial
-from threading import Thread
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from .._core.bellman import Sweeper, inner
 from .._core.graphs import search_forward
@@ -17,13 +13,13 @@ from .._core.model import Model
 from ..mdp.policies import to_matrix
 from ..mdp.storage import Floats, Ints
 from .bands import BandWithHubs, band_with_hubs
+from .sparse_lu import SparseLU, lu_cost
 
 EPSILON = float(np.finfo(float).eps)
 SWEEPS_PER_CHECK = 4
 FIRST_ROUND = 25  # Krylov iterations, which are enough for a chain that mixes fast
 MAX_ROUNDS = 10  # each twice as long as the one before
 MANY_STATES = 250_000  # above this, the memory of a Krylov solve is not spent lightly
-MAX_SEPARATOR = 6000  # states; sparse LU makes a dense block of this side
 
 
 class LinearSystem:
@@ -142,13 +138,13 @@ class LinearSystem:
             if self.converged or (stalled and self.direct):
                 return best if least < math.inf else x
             if not self.direct and rounds and error > near:
-                if quick or (rounds >= MAX_ROUNDS and self.separator > MAX_SEPARATOR):
+                if quick or (rounds >= MAX_ROUNDS and self.lu_cost == math.inf):
                     return best
-                if self.separator <= MAX_SEPARATOR and (self.cost >= self.separator**3 / 4 or rounds >= MAX_ROUNDS):
+                if self.cost >= self.lu_cost or rounds >= MAX_ROUNDS:
                     self.direct, x, before = True, best, math.inf
                     continue
             if self.direct:
-                x = x + self.lu(residual, "T" if transposed else "N")
+                x = x + self.lu.solve(residual, transposed)
                 continue
             if not math.isfinite(error):
                 x, before, rounds = best, math.inf, rounds + 1
@@ -178,31 +174,14 @@ class LinearSystem:
         return matrix
 
     @cached_property
-    def separator(self) -> int:
-        """About how many states it takes to cut the graph in two. The cost of LU goes with its cube."""
-        from scipy.sparse.csgraph import reverse_cuthill_mckee
-
-        graph = self.matrix + self.matrix.T
-        # A hub, such as a reset, brings all states close together, but costs LU only one row.
-        ordinary = np.flatnonzero(np.diff(graph.indptr) <= 10 * math.sqrt(graph.shape[0]))
-        hubs = graph.shape[0] - len(ordinary)
-        graph = graph[ordinary][:, ordinary]
-        if not graph.nnz:
-            return hubs
-        position = np.argsort(reverse_cuthill_mckee(graph, symmetric_mode=True))
-        return hubs + int(np.abs(position.repeat(np.diff(graph.indptr)) - position[graph.indices]).max())
+    def lu_cost(self) -> float:
+        return lu_cost(self.matrix)
 
     @cached_property
-    def lu(self) -> Callable[[Floats, str], Floats]:
-        from scipy.sparse.linalg import splu
-
-        system = (sp.eye_array(len(self.pairs), format="csr") - self.matrix).tocsc()
-        try:
-            factors = interruptibly(lambda: splu(system, diag_pivot_thresh=0, relax=1, panel_size=4))
-        except RuntimeError:  # singular in float64
-            return lambda b, _: np.full(len(b), np.nan)
-        self.cost += 40 * factors.nnz + 300 * len(self.pairs)
-        return factors.solve
+    def lu(self) -> SparseLU:
+        factors = SparseLU(self.matrix)
+        self.cost += factors.cost
+        return factors
 
 
 def split_of(matrix: Any) -> Split:
@@ -245,17 +224,3 @@ def bicgstab(split: Split, b: Floats, reduction: float, max_iter: int) -> tuple[
         direction *= rho / old_rho * alpha / omega
         direction += residual
     return split.backward(y), iteration, False
-
-
-def interruptibly(function: Callable[[], Any]) -> Any:
-    """Run a long call into a library on another thread, so that Ctrl-C need not wait for it."""
-    future: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(function())
-        except Exception as error:
-            future.set_exception(error)
-
-    Thread(target=run, daemon=True).start()
-    return future.result()

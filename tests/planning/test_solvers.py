@@ -1,5 +1,6 @@
 """The planners on larger models, at their limits, and inside someone else's program."""
 
+import mmap
 import multiprocessing
 import runpy
 import signal
@@ -20,6 +21,7 @@ from scipy.sparse.linalg import spsolve
 import fastrl as rl
 from fastrl import MDP
 from fastrl.planning.linear import LinearSystem
+from fastrl.planning.sparse_lu import SparseLU
 
 pytestmark = pytest.mark.filterwarnings("error")
 ROOT = Path(__file__).parents[2]
@@ -188,6 +190,34 @@ def test_a_gain_is_proven_although_the_bias_is_huge():
     best = rl.solve_average_reward(MDP.from_arrays(P, R * 2**20))
     assert best.gain / 2**20 == pytest.approx(rl.solve_average_reward(MDP.from_arrays(P, R)).gain, rel=1e-12)
     assert np.abs(best.values).max() > 1e9
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_long_queue_that_a_discounted_policy_gives_up_on(shuffle):
+    """Waiting costs are capped, so far states drift away. They do not matter to the gain."""
+    P, R = problems["queue"](20_000)
+    best = rl.solve_average_reward(MDP.from_arrays(*(problems["shuffled"](P, R) if shuffle else (P, R))))
+    assert best.gain == pytest.approx(rl.solve_average_reward(MDP.from_arrays(*problems["queue"](400))).gain, abs=1e-9)
+
+
+def test_the_best_gain_spreads_round_a_ring_at_once():
+    n = 60_000
+    state = np.arange(n)[:, None]
+    P = problems["from_successors"]((state + np.array([-1, 0, 1]))[..., None] % n, 1.0)
+    reward = np.cos(state[:, 0] * 40 * np.pi / n) + 1e-3 * (state[:, 0] == 0)
+    best = rl.solve_average_reward(MDP.from_arrays(P, reward))
+    assert best.gain == pytest.approx(1.001) and best.iterations < 10
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_sparse_lu_gives_its_memory_back():
+    steps, resident = problems["tandem_queues"](100)[0][::2], []
+    matrix = 0.2 * (steps + steps.T)
+    for _ in range(25):
+        x = SparseLU(matrix).solve(np.ones(10_000), transposed=False)
+        resident.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE)
+    assert_allclose(x - matrix @ x, 1)
+    assert resident[-1] - resident[4] < 30e6  # each set of factors takes 5 MB
 
 
 def test_two_wells_that_the_chain_all_but_never_crosses_between():
