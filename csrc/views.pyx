@@ -171,16 +171,26 @@ cdef object packed(cnp.ndarray array):
     return copy
 
 
+cdef object read_by_numpy(value, int depth=0):
+    """NumPy cannot read a tensor of PyTorch that needs a gradient or is bfloat16, nor a list of such."""
+    if hasattr(value, "requires_grad"):
+        value = value.detach() if value.requires_grad else value
+        return np.asarray(value.float() if value.element_size() == 2 and value.is_floating_point() else value)
+    try:
+        return np.asarray(value)
+    except (RuntimeError, TypeError):
+        if not isinstance(value, (list, tuple)) or depth == 8:  # a list may hold itself
+            raise
+    return np.asarray([read_by_numpy(item, depth + 1) for item in value])
+
+
 cdef object as_array(object value, str name):
     """`value` as an array that a View can describe, copied only if it must be. float16 is widened."""
     if type(value) is not cnp.ndarray:
         if isinstance(value, cnp.ndarray) and np.ma.is_masked(value):
             raise ValueError(f"{name} has masked entries; fill them first")
-        if hasattr(value, "requires_grad"):  # a tensor of PyTorch, whose bfloat16 NumPy cannot read
-            value = value.detach() if value.requires_grad else value
-            value = value.float() if value.element_size() == 2 and value.is_floating_point() else value
         try:
-            value = np.asarray(value)
+            value = read_by_numpy(value)
         except ValueError as error:
             raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
     if cnp.PyArray_ISBEHAVED_RO(value) and ABSENT < dtype_code(value) < FLOAT16:

@@ -170,6 +170,7 @@ def test_tensors_go_in_as_they_are():
     for dtype in (torch.bfloat16, torch.float16, torch.float32):
         rewards = torch.ones(3, dtype=dtype, requires_grad=True)
         assert_array_equal(rl.discounted_returns(rewards, 0.5), [1.75, 1.5, 1])
+        assert_array_equal(rl.discounted_returns([*rewards[:2], 1], 0.5), [1.75, 1.5, 1])
     values = torch.zeros(2, requires_grad=True)
     rl.td_update(values, torch.tensor([1]), rewards[:1], [0], torch.tensor([True]), gamma=1, learning_rate=0.5)
     assert values.tolist() == [0, 0.5]
