@@ -212,13 +212,17 @@ cdef class Sweeper:
             sweeps -= rounds
 
     cdef bint prepare_slots(self, order) except -1:
-        """Returns False, and makes none, if slots would be mostly padding or add much to a large model's memory."""
+        """Returns False, and makes none, if slots would be mostly padding or add much to a large model's memory.
+
+        Gauss-Seidel has no other way to follow a policy, so with an `order` they may take half the model's memory.
+        """
         cdef Model model = self.model
         cdef int64_t n = model.n_states, width = model.longest_row
+        cdef int64_t room = 2 * model.n_entries if order is None else 6 * model.n_entries + 10 * model.n_pairs
         if self.slot_arrays is None or order is not self.slot_order:
             if model.runs or width * <double>model.n_pairs > 2.0 * model.n_entries + model.n_pairs:
                 return False
-            if <double>n * (16 + 12 * width) > max(SMALL_BYTES, 2 * model.n_entries):
+            if <double>n * (16 + 12 * width) > max(SMALL_BYTES, room):
                 return False
             self.slot_arrays = np.full(n, -1), np.zeros(n), np.zeros(n * width), np.zeros(n * width, np.int32)
             pair, reward, prob, column = self.slot_arrays

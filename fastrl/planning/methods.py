@@ -15,7 +15,7 @@ from .iteration import Solver
 from .linear import MANY_STATES, LinearSystem
 
 FEW_STATES = 1500  # with fewer, to order them costs more than it saves
-DEEP = 100  # steps across the graph
+SHALLOW, DEEP = 20, 100  # steps across the graph
 SHORT_HORIZON = 300  # steps
 FOLLOWS = 12  # sweeps under the policy after each greedy one, in Gauss-Seidel
 
@@ -79,10 +79,19 @@ def adaptive(solver: Solver) -> Iterator[int]:
     yield from backward_passes(solver)
     if solver.gamma < 1 and not solver.all_but_undiscounted:
         yield from cheap_evaluations(solver)
-    elif solver.gamma == 1 and not solver.given_values:  # greed for the first reward may take ages to end an episode
-        solver.sweeper.pairs[:] = solver.ending_pairs
+    elif solver.gamma == 1:
+        if ends_are_near(solver):
+            yield from long_evaluations(solver, patience=2)
+        if not solver.given_values:  # greed for the first reward may take ages to end an episode
+            solver.sweeper.pairs[:] = solver.ending_pairs
     yield from middle_ways(solver)
     yield from exact_evaluations(solver, quick=False)
+
+
+def ends_are_near(solver: Solver) -> bool:
+    """Whether sweeps may do, with gamma = 1: the graph is shallow, and no step is free, so none dawdles."""
+    model = solver.model
+    return model.n_states >= FEW_STATES and model.longest_row > 1 and solver.depth < SHALLOW and not solver.may_hurry
 
 
 def backward_passes(solver: Solver) -> Iterator[int]:
@@ -127,7 +136,7 @@ def heads_for_goal(solver: Solver) -> bool:
     if solver.gamma < 1 and not solver.sinks[np.append(solver.model.rows(sweeper.pairs[best])[1], best)].any():
         return False
     solver.find_order()
-    return solver.depth >= 20
+    return solver.depth >= SHALLOW
 
 
 def follow_policy(solver: Solver, patience: int = 1) -> bool:
@@ -146,7 +155,7 @@ def follow_policy(solver: Solver, patience: int = 1) -> bool:
         span, before = high - low, span
         if not goal < span < math.inf:
             return True
-        rate = max(math.log(before / span) / sweeps, 1 / solver.steps)  # the discount alone gives the second
+        rate = max(math.log(before / span) / sweeps, 1 - solver.gamma, 1e-9)  # the discount alone gives some
         mixes_fast = math.log(span / final) < 400 * rate
         long_tail = 100 if model.n_states > MANY_STATES else 20  # sweeps; to skip them takes memory
         if long_rows or ((share < 0.001 or patience > 1) and math.log(span / goal) > long_tail * rate):
@@ -181,13 +190,13 @@ def middle_ways(solver: Solver) -> Iterator[int]:
         yield from sweeps_in_order(solver)
 
 
-def long_evaluations(solver: Solver) -> Iterator[int]:
+def long_evaluations(solver: Solver, patience: int = 8) -> Iterator[int]:
     """Modified policy iteration with many sweeps, which are cheap and use every core, while the residual falls."""
     earlier = math.inf
     while solver.residual < earlier / 4:
         earlier = solver.residual
         for _ in range(12):
-            follow_policy(solver, patience=8)
+            follow_policy(solver, patience)
             yield 1
 
 

@@ -132,6 +132,16 @@ def test_a_long_chain_does_not_crawl(solver):
     assert best.values[0] == pytest.approx(-(n - 1) / 0.6 + 5 / 9, abs=1e-5) and best.iterations < 50
 
 
+@pytest.mark.parametrize("ends", [1, 100])
+@pytest.mark.parametrize("start", [None, 1e3, -1e3])
+def test_shortest_paths_in_a_shallow_graph(ends, start):
+    P, R = problems["random_sparse"](2000, 3, 3)
+    mdp = MDP.from_arrays(P, -R, terminal=range(ends))
+    best, exact = rl.solve(mdp, 1, initial_values=start and np.full(2000, start)), rl.policy_iteration(mdp, 1)
+    for values in best.values, rl.evaluate_policy(mdp, best.policy, 1).values:
+        assert np.abs(values - exact.values).max() <= best.error_bound + exact.error_bound + 1e-10
+
+
 def test_a_start_policy_that_takes_ages_to_end():
     n = 300
     mdp = MDP.from_arrays(corridor(n, 0.2), -np.ones(n), terminal=[n - 1])
