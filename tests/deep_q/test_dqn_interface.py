@@ -92,6 +92,13 @@ def test_act_takes_the_best_of_q_values_for_stacks():
     assert agent.act(stacks, mask=[False, True]).all()
 
 
+@pytest.mark.parametrize("sample", [False, True])
+def test_a_batch_gets_the_actions_that_its_observations_get_alone(sample):
+    for env, obs in [("CartPole-v1", np.random.default_rng(0).normal(0, 5, (300, 4))), ("Taxi-v4", np.arange(300))]:
+        together, alone = (rl.DQN(env, epsilon=0.3, seed=0) for _ in range(2))
+        assert together.act(obs, sample=sample).tolist() == [alone.act(one, sample=sample) for one in obs]
+
+
 def test_an_unused_option_compiles_nothing(python):
     code = """
         import gc

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ... import _checks
+from ..._jit import Matrix, Matrix32
 from ...envs.interface import Policy
 from ...nn import MLP, Adam, EncodedMLP
 from ...nn.mlp import layer_sizes
@@ -23,12 +24,14 @@ from .learner import Learner, dqn_update
 from .loop import DQNPolicy, DQNRun, OfflineRun, ScoredPolicy, choose, choose_scored, learn_online
 from .memory import Memory
 from .offline import store_steps
-from .q_function import QFunction, score_stacks
+from .q_function import QFunction, score_rows
 from .target import Target
 
 # For each value of `distributional`: its losses, the default first, and its default number of atoms.
 LOSSES = {None: ("squared", "huber"), "categorical": ("cross_entropy",), "quantile": ("quantile", "huber")}
 ATOMS = {None: 1, "categorical": 51, "quantile": 32}
+WORTH_BATCHING = 32  # `act` takes fewer observations than this one at a time
+_NO_OUTPUTS = np.empty((0, 0), np.float32)
 MOST_ATOMS, MOST_ROWS = 4096, 2**24
 # An agent that forgets its early failures repeats them, so by default replay holds as much as it reasonably can.
 DEFAULT_BUFFER_SIZE, DEFAULT_BUFFER_BYTES = 1_000_000, 2**31
@@ -178,46 +181,42 @@ class DQN(Agent):
         """For discrete observations, the (states, actions) values, with -inf where an action is known to be masked."""
         env, depth = self._run.env, self._run.asked.frames.depth
         env.encoding.require_states("q", "q_values")
-        rows = env.encoding.every_row() - env.encoding.firsts
-        q = self._scores(np.repeat(rows[:, None], depth, axis=1))[0].astype(np.float64)
+        q = self._scores(np.repeat(env.encoding.every_row(), depth, axis=0)).astype(np.float64)
         return np.where(env.masks.forbidden, -np.inf, q) if len(env.masks.forbidden) else q
 
     def q_values(self, obs: Any) -> Any:
         """The value of each action, for one observation or a batch. With `frame_stack`, an observation is a stack."""
-        stacks, batched = self._run.asked.frames.stacks(obs)
-        return self._scores(stacks)[0][slice(None) if batched else 0]
+        rows, batched = self._run.asked.frames.rows(obs)
+        return self._scores(rows) if batched else self._scores(rows)[0]
 
     def return_distribution(self, obs: Any) -> tuple[Any, Any]:
         """The returns that may follow each action, lowest first, and their probabilities: (..., actions, n_atoms)."""
         function = self._run.asked
         if function.head.width == 1:
             raise TypeError("only an agent with distributional='categorical' or 'quantile' learns a distribution")
-        stacks, batched = function.frames.stacks(obs)
-        outputs = self._scores(stacks, keep_outputs=True)[1]
-        outputs = outputs.reshape(len(stacks), function.n_actions, function.head.width)
+        rows, batched = function.frames.rows(obs)
+        outputs = np.empty((len(rows) // function.frames.depth, function.n_actions * function.head.width), np.float32)
+        self._scores(rows, outputs=outputs)
+        outputs = outputs.reshape(-1, function.n_actions, function.head.width)
         return function.head.distribution(outputs if batched else outputs[0])
 
-    def _scores(self, stacks: Any, optimism: float = 0.0, keep_outputs: bool = False) -> tuple[Any, Any]:
+    def _scores(self, rows: Matrix, optimism: float = 0.0, outputs: Matrix32 = _NO_OUTPUTS) -> Matrix32:
         function = self._run.asked
-        count, batch_size = len(stacks), function.tape.rows
-        rows = stacks.reshape(count, math.prod(stacks.shape[1:])).astype(np.float32)
-        scores = np.empty((count, function.n_actions), np.float32)
-        outputs = np.empty((count, function.n_actions * function.head.width * keep_outputs), np.float32)
+        scores = np.empty((len(rows) // function.frames.depth, function.n_actions), np.float32)
         with self._asking_lock:
-            for start in range(0, count, batch_size):
-                part = slice(start, start + batch_size)
-                score_stacks(function, rows[part], optimism, scores[part], outputs[part])
-        return scores, outputs
+            score_rows(function, rows, optimism, scores, outputs)
+        return scores
 
     def act(self, obs: Any, *, sample: bool = False, mask: Any = None) -> Any:
         """As `Agent.act`. With `frame_stack`, an observation is the last frames, oldest first, on a leading axis."""
         run = self._run
-        if run.asked.frames.depth == 1:
+        frames = run.asked.frames
+        if frames.depth == 1 and getattr(obs, "size", 0) < WORTH_BATCHING * len(frames.encoding.counts):
             return super().act(obs, sample=sample, mask=mask)
-        sample, (stacks, batched) = _checks.flag("sample", sample), run.asked.frames.stacks(obs)
-        scores, _ = self._scores(stacks, run.optimism(run.steps) if sample else 0.0)
+        sample, (rows, batched) = _checks.flag("sample", sample), frames.rows(obs)
+        scores = self._scores(rows, run.optimism(run.steps) if sample else 0.0)
+        newest = frames.encoding.observations(rows[frames.depth - 1 :: frames.depth] + frames.encoding.firsts)
         policy = ScoredPolicy(choose=choose_scored, run=run, scores=scores, sample=sample)
-        newest = run.env.encoding.observations(stacks[:, -1] + run.env.encoding.firsts)
         with self._asking_lock:
             actions = self._asker.act(policy, newest, mask)
         return actions if batched else int(actions[0])

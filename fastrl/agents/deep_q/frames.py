@@ -9,12 +9,12 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from ... import _checks
-from ..._jit import Index, Ints, Matrix, Struct, Vector32, as_index, compiled, inlined, vector_at
+from ..._jit import Index, Ints, Matrix, Struct, Vector, Vector32, as_index, compiled, inlined, vector_at
 from ...envs.interface import Senses
 from ...nn.lanes import load, store
 from ...nn.mlp import MOST_INPUTS
 from ...nn.vectors import LANES
-from ...spaces import Encoding, encode, leaves, standardise
+from ...spaces import Encoding, encode, leaves
 
 
 class Frames(Struct):
@@ -50,11 +50,10 @@ class Frames(Struct):
         boxes = all(leaf.dtype in (np.uint8, np.bool_) for leaf in parts if isinstance(leaf, spaces.Box))
         return boxes and self.encoding.counts.max() <= 256
 
-    def stacks(self, obs: Any) -> tuple[Any, bool]:
-        """One input or a batch, given in the environment's space, as standardised (batch, depth, components)."""
+    def rows(self, obs: Any) -> tuple[Matrix, bool]:
+        """One input or a batch, given in the environment's space, as a row for each frame; and whether a batch."""
         if self.depth == 1:
-            rows, batched = self.encoding.rows(obs)
-            return standardised(self.encoding, rows)[0][:, None], batched
+            return self.encoding.rows(obs)
         stacked, order = _stacked(self)
         try:
             rows, batched = stacked.rows(obs)
@@ -63,8 +62,7 @@ class Frames(Struct):
                 f"with frame_stack={self.depth}, pass the last {self.depth} observations, oldest first, as "
                 f"gymnasium.wrappers.FrameStackObservation gives them: {error}"
             ) from None
-        frames = rows.take(order, axis=1).reshape(-1, len(self.encoding.counts))
-        return standardised(self.encoding, frames)[0].reshape(len(rows), self.depth, frames.shape[1]), batched
+        return rows.take(order, axis=1).reshape(-1, len(self.encoding.counts)), batched
 
 
 @functools.lru_cache(8)
@@ -74,19 +72,6 @@ def _stacked(frames: Frames) -> tuple[Encoding, Ints]:
     ends = np.cumsum([depth * math.prod(leaf.shape) for _, leaf in leaves(space)])
     parts = np.split(np.arange(ends[-1]), ends[:-1])
     return Encoding(batch_space(space, depth)), np.hstack([part.reshape(depth, -1) for part in parts]).ravel()
-
-
-def standardised(encoding: Encoding, rows: Matrix) -> tuple[Matrix, Ints]:
-    """Check and standardise rows in place. Returns them, and their state indices."""
-    states = np.empty(len(rows), np.int64)
-    _standardise_rows(encoding, rows, states)
-    return rows, states
-
-
-@compiled
-def _standardise_rows(encoding: Encoding, rows: Matrix, states: Ints) -> None:
-    for row in range(len(rows)):
-        states[row] = standardise(encoding, rows[row])
 
 
 @inlined
@@ -109,22 +94,28 @@ def _encode_frames(encoding: Encoding, obs: Vector32, inputs: Vector32) -> None:
 @compiled
 def push_frame(frames: Frames, senses: Senses, history: Vector32) -> None:
     """Add the current observation to an input. An episode's first one fills it all."""
-    size, scale = frames.encoding.n_inputs, np.float32(frames.scale)
+    size = frames.encoding.n_inputs
     older = len(history) - size
     if older:
         _drop_oldest(history, size)
-    if frames.encoding.all_real:
-        for i in range(size):
-            history[as_index(older + i)] = np.float32(senses.obs[i]) * scale
-    else:
-        _encode_current(senses, vector_at(history, older, size))
+    write_row(frames, senses.obs, vector_at(history, older, size))
     if older and senses.elapsed == 0:
         _repeat_newest(history, size)
 
 
+@inlined
+def write_row(frames: Frames, row: Vector, inputs: Vector32) -> None:
+    """Write one standardised observation as the inputs for a frame."""
+    if frames.encoding.all_real:
+        for i in range(len(row)):
+            inputs[i] = np.float32(row[i]) * np.float32(frames.scale)
+    else:
+        _encode_row(frames.encoding, row, inputs)
+
+
 @compiled
-def _encode_current(senses: Senses, inputs: Vector32) -> None:
-    encode(senses.encoding, senses.obs, inputs)
+def _encode_row(encoding: Encoding, row: Vector, inputs: Vector32) -> None:
+    encode(encoding, row, inputs)
 
 
 @compiled

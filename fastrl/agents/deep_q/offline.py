@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ..._jit import Ints, Matrix, compiled
 from ...envs.interface import Env
 from ...replay import ReplayBuffer
-from ...spaces import Encoding
-from .frames import standardised
+from ...spaces import Encoding, standardise
 from .memory import Memory
 from .stored import stored_steps
 
@@ -66,11 +66,17 @@ def _rows(encoding: Encoding, name: str, obs: Any, count: int, dtype: Any) -> tu
         wide, batched = encoding.rows(_part_of(obs, part))
         if not batched or len(wide) != len(rows[part]):
             raise ValueError(f"{name} must hold an observation of {encoding.space} for each of the {count:,} rewards")
-        wide, states[part] = standardised(encoding, wide)
+        _standardise_rows(encoding, wide, states[part])
         rows[part] = wide
         if dtype == np.uint8 and not np.array_equal(rows[part], wide):
             raise ValueError(f"{name} holds a value that is not a byte, as those of {encoding.space} are")
     return rows, states
+
+
+@compiled
+def _standardise_rows(encoding: Encoding, rows: Matrix, states: Ints) -> None:
+    for row in range(len(rows)):
+        states[row] = standardise(encoding, rows[row])
 
 
 def _part_of(batch: Any, part: slice) -> Any:

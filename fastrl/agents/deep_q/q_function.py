@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from ..._jit import Index, Matrix32, Struct, call, compiled, inlined, matrix_at, vector_at
+from ..._jit import Index, Matrix, Matrix32, Struct, as_index, call, compiled, inlined, matrix_at, vector_at
 from ...nn import MLP, tape_deltas, tape_outputs
 from ...nn.encoders import EncoderTape, network_inputs, run_backward, run_forward
 from ...nn.lanes import load, splat, store
 from ...nn.vectors import LANES
-from .frames import Frames, write_frames
+from ...spaces import standardise
+from .frames import Frames, write_frames, write_row
 from .heads import Head, add_spread, outputs_of
 
 
@@ -84,15 +85,24 @@ def score(function: QFunction, rows: int, optimism: float) -> tuple[Matrix32, Ma
 
 
 @compiled
-def score_stacks(function: QFunction, obs: Matrix32, optimism: float, scores: Matrix32, outputs: Matrix32) -> None:
-    """Copy out the scores of a batch, and as many of its summarised outputs as `outputs` has columns."""
-    load_inputs(function, obs)
-    q, summarised = score(function, len(obs), optimism)
-    for row in range(len(obs)):
-        for action in range(scores.shape[1]):
-            scores[row, action] = q[row, action]
-        for i in range(outputs.shape[1]):
-            outputs[row, i] = summarised[row, i]
+def score_rows(function: QFunction, rows: Matrix, optimism: float, scores: Matrix32, outputs: Matrix32) -> None:
+    """Write the scores of any number of stacks, and as many of their summarised outputs as `outputs` has columns.
+
+    `rows` has a row for each frame, which is checked and standardised in place.
+    """
+    frames, size = function.frames, function.frames.encoding.n_inputs
+    for first in range(0, len(scores), function.tape.rows):
+        count = min(function.tape.rows, len(scores) - first)
+        for frame in range(count * frames.depth):
+            row = rows[as_index(first * frames.depth + frame)]
+            standardise(frames.encoding, row)
+            write_row(frames, row, vector_at(inputs_of(function), frame * size, size))
+        q, summarised = score(function, count, optimism)
+        for stack in range(count):
+            for action in range(scores.shape[1]):
+                scores[as_index(first + stack), action] = q[stack, action]
+            for i in range(outputs.shape[1]):
+                outputs[as_index(first + stack), i] = summarised[stack, i]
 
 
 @inlined
