@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 
 from .._jit.exponential import emit_exp
 from .._jit.intrinsics import INT32
-from .._jit.simd import RegisterType, emit_reduce, emit_splat
+from .._jit.simd import RegisterType, emit_intrinsic, emit_reduce, emit_splat
 from .vectors import LANES, VECTOR, Emitter
 
 LOWEST_EXPONENT = -40.0  # far from denormal numbers, and from mattering beside 1
@@ -60,6 +60,16 @@ def _reduce(code: Emitter, x: Any, combine: Callable[[Any, Any], Any]) -> Any:
 @_operation(_LANES)
 def splat(code: Emitter, x: Any) -> Any:
     return x
+
+
+@_operation(_LANES)
+def divide(code: Emitter, a: Any, b: Any) -> Any:
+    return code.builder.fdiv(a, b)
+
+
+@_operation(_LANES)
+def sqrt(code: Emitter, x: Any) -> Any:
+    return emit_intrinsic(code.builder, f"sqrt.v{LANES}f32", VECTOR, x)
 
 
 @_operation(_LANES)
