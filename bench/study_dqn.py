@@ -24,7 +24,7 @@ CHECK_EVERY = 5000
 MINATAR = {
     "encoder": rl.nn.Conv(16, 3), "hidden": (128,), "learning_rate": 2.5e-4, "batch_size": 32, "buffer_size": 100_000,
     "learning_starts": 5000, "train_freq": 1, "target_update_interval": 1000, "loss": "huber", "max_grad_norm": None,
-    "epsilon": linear(1.0, 0.1, steps=100_000),
+    "epsilon": linear(1.0, 0.1, steps=100_000), "n_step": 1,
 }  # fmt: skip
 
 
@@ -49,6 +49,14 @@ def defaults(seed):
         print(env_id, seed, f"at {checkpoints} thousand steps:", np.round(scores, 1), flush=True)
 
 
+def steadiness(seed):
+    agent, greedy, training = rl.DQN("CartPole-v1", seed=seed), [], []
+    for _ in range(10):
+        training.append(round(agent.learn(200_000, progress=False).returns.mean()))
+        greedy.append(round(agent.evaluate(100).returns.mean()))
+    print(seed, "every 200,000 steps: greedy", greedy, "and in training", training, flush=True)
+
+
 def until_reached(learn, greedy_return, steps, goal, stop):
     """Returns the steps and seconds of learning at the first check that reaches the goal."""
     seconds, reached = 0.0, None
@@ -68,7 +76,7 @@ def zoo(seed, env_ids=ZOO):
         values, (share, last_epsilon), steps, goal = ZOO[env_id]
         options = dict(zip(NAMES, values, strict=True), epsilon=linear(1.0, last_epsilon, steps=round(share * steps)))
         rl.DQN(env_id, learning_starts=0).learn(300, progress=False)  # leaves compilation out
-        agent = rl.DQN(env_id, hidden=(256, 256), loss="huber", max_grad_norm=10, seed=seed, **options)
+        agent = rl.DQN(env_id, hidden=(256, 256), loss="huber", max_grad_norm=10, n_step=1, seed=seed, **options)
         reached = until_reached(
             lambda done, agent=agent: agent.learn(done - agent.steps, progress=False),
             lambda agent=agent: agent.evaluate(20).returns.mean(),
@@ -164,14 +172,14 @@ CUE_TASK = cue_task()
 def memory(seed):
     networks = {"GRU": {"frame_stack": 17, "encoder": "gru"}, "MLP": {"frame_stack": 17}, "one frame": {}}
     for name, options in networks.items():
-        agent, shares = rl.DQN(CUE_TASK, batch_size=32, train_freq=4, seed=seed, **options), []
+        agent, shares = rl.DQN(CUE_TASK, n_step=1, batch_size=32, train_freq=4, seed=seed, **options), []
         for steps in (10_000, 10_000, 20_000):
             agent.learn(steps, progress=False)
             shares.append(agent.evaluate(1000).returns.mean())
         print(name, seed, "share of right answers at 10k, 20k, 40k:", np.round(shares, 3), flush=True)
 
 
-STUDIES = {study.__name__: study for study in (defaults, zoo, sb3, minatar, overestimate, memory)}
+STUDIES = {study.__name__: study for study in (defaults, steadiness, zoo, sb3, minatar, overestimate, memory)}
 
 if __name__ == "__main__":
     study, *rest = sys.argv[1:]

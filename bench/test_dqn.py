@@ -8,7 +8,7 @@ import fastrl as rl
 
 SAME_AS_JAX = {
     "learning_rate": 5e-4, "epsilon": 0.1, "buffer_size": 50_000, "learning_starts": 0, "train_freq": 1,
-    "target_update_interval": 500, "max_grad_norm": None,
+    "target_update_interval": 500, "max_grad_norm": None, "n_step": 1,
 }  # fmt: skip
 OPTIONS = {
     "huber_and_clipping": {"loss": "huber", "max_grad_norm": 10.0},

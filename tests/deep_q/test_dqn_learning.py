@@ -57,6 +57,29 @@ def test_stored_steps_keep_their_episodes_apart():
     assert seen == {((0, 0), 2, 0.25), ((0, 1), 2, 0.5), ((5, 5), 100, 0.5)}
 
 
+@pytest.mark.parametrize(
+    ("env", "options", "n_step"),
+    [
+        ("CartPole-v1", {}, 3),
+        ("CartPole-v1", {"buffer_size": 2}, 2),
+        ("CartPole-v1", {"frame_stack": 2}, 1),
+        ("Blackjack-v1", {}, 1),
+    ],
+)
+def test_the_default_n_step_follows_the_observations(env, options, n_step):
+    assert rl.DQN(env, **options)._run.learner.memory.buffer.settings.n_step == n_step
+
+
+@pytest.mark.parametrize(("n_step", "rewards"), [(None, {1}), (3, {1, 1.5, 1.75})])
+def test_stored_steps_are_summed_only_on_request(n_step, rewards, tmp_path):
+    """Otherwise the values would be those of whatever policy gathered the data."""
+    agent = rl.DQN("CartPole-v1", gamma=0.5, n_step=n_step, seed=0)
+    agent.save(tmp_path / "agent.npz")
+    for each in (agent, rl.load(tmp_path / "agent.npz")):
+        each.store(rl.rollout("CartPole-v1", steps=50, seed=0))
+        assert set(each._run.learner.memory.buffer.sample(1000).reward) == rewards
+
+
 @pytest.mark.parametrize("offline", [False, True])
 def test_masks_apply_to_acting_and_to_targets(offline):
     """The masked action is never tried, so its value stays near 0, far above the true ones."""

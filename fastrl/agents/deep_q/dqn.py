@@ -37,7 +37,8 @@ MOST_ATOMS, MOST_ROWS = 4096, 2**24
 DEFAULT_BUFFER_SIZE, DEFAULT_BUFFER_BYTES = 1_000_000, 2**31
 
 DEFAULT_LEARNING_RATE = exponential(3e-3, 1e-4, steps=150_000)
-DEFAULT_EPSILON = linear(1.0, 0.05, steps=10_000)
+# The failures of a long first exploration are what later holds a good policy in place.
+DEFAULT_EPSILON = linear(1.0, 0.05, steps=40_000)
 DEFAULT_BETA = linear(0.4, 1.0, steps=100_000)
 
 
@@ -46,7 +47,8 @@ class DQN(Agent):
 
     After `learning_starts` steps it makes `gradient_steps` updates every `train_freq` steps, and moves the target
     network a share `tau` of the way to the network every `target_update_interval` steps. `learning_rate`, `epsilon`,
-    `optimism` and `priority_beta` may be schedules.
+    `optimism` and `priority_beta` may be schedules. By default `n_step` is 3, but 1 for discrete observations, with
+    `frame_stack`, and for the steps given to `store`.
     """
 
     def __init__(
@@ -69,7 +71,7 @@ class DQN(Agent):
         max_grad_norm: float | None = None,
         double: bool = False,
         dueling: bool = False,
-        n_step: int = 1,
+        n_step: int | None = None,
         prioritized: bool = False,
         priority_alpha: float = 0.6,
         priority_beta: float | Schedule = DEFAULT_BETA,
@@ -88,6 +90,8 @@ class DQN(Agent):
         train_freq = _checks.count("train_freq", train_freq)
         gradient_steps = _checks.count("gradient_steps", gradient_steps)
         interval = _checks.count("target_update_interval", target_update_interval)
+        stores_singly = n_step is None
+        n_step = _default_n_step(frames, buffer_size) if n_step is None else n_step
         n_step, optimism = _checks.count("n_step", n_step, high=buffer_size), as_schedule("optimism", optimism)
         alpha = _checks.fraction("priority_alpha", priority_alpha)
         kind = _checks.choice("distributional", distributional or None, LOSSES)
@@ -100,7 +104,7 @@ class DQN(Agent):
 
         n_outputs = (n_actions + _checks.flag("dueling", dueling)) * width
         network = _network(frames, encoder, hidden, n_outputs, activation, setup.rng)
-        setup.settle(buffer_size=buffer_size, loss=loss, n_atoms=width if kind else None)
+        setup.settle(buffer_size=buffer_size, n_step=n_step, loss=loss, n_atoms=width if kind else None)
         if isinstance(network, EncodedMLP):
             setup.settle(encoder=tuple(stage.kind for stage in network.stages))
         target_network, adam = copy.copy(network), Adam(network, max_grad_norm=max_grad_norm)
@@ -148,6 +152,7 @@ class DQN(Agent):
             train_freq=train_freq,
             gradient_steps=gradient_steps,
             target_update_interval=interval,
+            stores_singly=stores_singly and n_step > 1,
             asked=online.twin(batch_size),
             **setup.fields,
         )
@@ -224,7 +229,7 @@ class DQN(Agent):
     def store(self, data: Any) -> None:
         """Copy steps into the agent's replay, from a `rollout`, a `ReplayBuffer` or a dict of a rollout's arrays."""
         with self._turn_to_learn():
-            store_steps(self._run.learner.memory, self._run.env, data)
+            store_steps(self._run.learner.memory, self._run.env, data, self._run.stores_singly)
 
     def learn_offline(self, updates: int, *, progress: bool | None = None) -> None:
         """Make `updates` more updates from what is in replay, and take no step in the environment.
@@ -242,6 +247,15 @@ class DQN(Agent):
 def _default_buffer_size(frames: Frames) -> int:
     frame_bytes = len(frames.encoding.counts) * (1 if frames.fit_bytes else 4)
     return min(DEFAULT_BUFFER_SIZE, DEFAULT_BUFFER_BYTES // (frame_bytes * (1 if frames.depth > 1 else 2)))
+
+
+def _default_n_step(frames: Frames, buffer_size: int) -> int:
+    """Longer targets compound less of the fit's error, which otherwise unsettles a good policy.
+
+    They also count the cost of exploring. Discrete states can be fitted exactly, so there that bias would buy nothing.
+    Stored steps must be cut apart to escape it, and those of a stack cannot be.
+    """
+    return 1 if frames.encoding.counts.all() or frames.depth > 1 else min(3, buffer_size)
 
 
 def _network(frames: Frames, encoder: Any, hidden: Any, n_outputs: int, activation: str, seed: Any) -> MLP:

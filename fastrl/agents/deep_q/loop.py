@@ -24,11 +24,12 @@ class DQNRun(Run):
     train_freq: int
     gradient_steps: int
     target_update_interval: int
+    stores_singly: bool  # whether steps from elsewhere get one-step targets, whatever the `n_step`
     updates_due: int
     offline_updates: int
     asked: QFunction  # for questions from Python
 
-    changing = ("updates_due", "offline_updates")
+    changing = ("stores_singly", "updates_due", "offline_updates")
     for_acting = ("asked",)
 
     def cut_episode(self) -> None:

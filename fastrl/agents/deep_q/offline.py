@@ -17,10 +17,11 @@ COLUMNS = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
 COMPONENTS_AT_A_TIME = 2**22  # observations pass through float64, which is 8 times the size of bytes
 
 
-def store_steps(memory: Memory, env: Env, data: Any) -> None:
+def store_steps(memory: Memory, env: Env, data: Any, singly: bool) -> None:
+    """With `singly` no sum of rewards spans two steps, so the policy that took them cannot bias the values."""
     buffer = memory.buffer
     if isinstance(data, ReplayBuffer):
-        data = _steps_in(data, buffer.settings.linked)
+        data = _steps_in(data, buffer.settings.linked and not singly)
     elif isinstance(data, Mapping):
         data = SimpleNamespace(**data)
     if missing := [name for name in COLUMNS if not hasattr(data, name)]:
@@ -43,9 +44,10 @@ def store_steps(memory: Memory, env: Env, data: Any) -> None:
     else:
         next_allowed = np.where(np.any(next_allowed, axis=1, keepdims=True), next_allowed, True)  # as after an ending
     action = np.asarray(data.action) - env.action_space.start
+    truncated = np.ones(np.shape(data.truncated), bool) if singly else data.truncated
     # The first step may not continue the episode that the buffer was in, nor may the next to come continue the last.
     buffer.truncate()
-    buffer.extend(obs, action, data.reward, next_obs, data.terminated, data.truncated, next_allowed=next_allowed)
+    buffer.extend(obs, action, data.reward, next_obs, data.terminated, truncated, next_allowed=next_allowed)
     buffer.truncate()
 
 
