@@ -27,7 +27,7 @@ TASKS = {
 LONGEST_EPISODE = 1000
 
 
-def main(first_seed=5000, n_seeds=10, wanted=""):
+def main(first_seed=6000, n_seeds=10, wanted=""):
     seeds = range(int(first_seed), int(first_seed) + int(n_seeds))
     print("| Environment | Goal | Agent | Steps | Seeds at the goal: sampled | mode | Sampled: median | worst |")
     print("|---|---|---|---|---|---|---|---|")

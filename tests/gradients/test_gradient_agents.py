@@ -131,7 +131,7 @@ def test_continuous_actions_stay_within_their_bounds(agent_class):
 @each_agent
 def test_a_gaussian_policy_finds_its_target_and_stays_there(agent_class):
     agent, obs = agent_class(Aim, seed=0), np.linspace(-1, 1, 9)[:, None]
-    agent.learn(40_000 if agent_class is rl.PPO else 20_000)  # whose rate starts low
+    agent.learn(40_000)
     assert np.abs(agent.act(obs) - (3 + obs)).mean() < 0.25
     assert agent.action_std(obs).max() < 0.5
 

@@ -21,12 +21,15 @@ from .trainees import OPTIMIZERS, VALUES_DIVERGED, Trainee, learn_from_deltas, p
 LARGE_TABLE = 2**16
 STEPS_PER_SCALE = 64  # how often normalisation catches up
 # The default learning rates of the actor and of the critic, by optimiser and by whether they are networks.
-RATES: dict[tuple[str, bool], tuple[Any, float]] = {
+RATES: dict[tuple[str, bool], tuple[Any, Any]] = {
     ("adam", True): (exponential(1e-4, 1e-5, steps=200_000), 5e-4),
     ("adam", False): (0.01, 0.01),
     ("sgd", True): (1e-4, 1e-3),
     ("sgd", False): (0.1, 0.03),
 }
+# With those, a Gaussian network under Adam keeps losing what it has learned. It gets these, and a longer trace.
+GAUSSIAN_RATES = exponential(5e-5, 5e-6, steps=200_000), exponential(1e-3, 1e-4, steps=200_000)
+LAM, GAUSSIAN_LAM = 0.8, 0.9
 
 
 class ActorCriticRun(GradientRun):
@@ -103,9 +106,9 @@ def _watch_reward(run: ActorCriticRun, reward: float, ended: bool) -> None:
 class ActorCritic(GradientAgent):
     """Learns a policy and its state values at every step. See docs/policy-gradients.md.
 
-    `lam=0` is the one-step method. `gamma=None` maximises the reward per step of a task that never ends. The policy,
-    `estimator` and `normalize` are as in `REINFORCE`. The optimiser is Adam for networks and SGD otherwise, unless one
-    is named.
+    `lam=0` is the one-step method; the default is 0.8, or 0.9 for a Gaussian network under Adam. `gamma=None` maximises
+    the reward per step of a task that never ends. The policy, `estimator` and `normalize` are as in `REINFORCE`. The
+    optimiser is Adam for networks and SGD otherwise, unless one is named.
     """
 
     def __init__(
@@ -113,7 +116,7 @@ class ActorCritic(GradientAgent):
         env: Any,
         *,
         gamma: float | None = 0.99,
-        lam: float = 0.8,
+        lam: float | None = None,
         hidden: tuple[int, ...] | None = None,
         activation: str | None = None,
         features: Any = None,
@@ -133,8 +136,12 @@ class ActorCritic(GradientAgent):
             normalize = False
         if optimizer is None:
             optimizer = "adam" if parts.is_network else "sgd"
-        setup.settle(optimizer=optimizer)
         rate, critic_rate = RATES[_checks.choice("optimizer", optimizer, OPTIMIZERS), parts.is_network]
+        usual_lam = LAM
+        if optimizer == "adam" and parts.is_network and len(setup.env.control):
+            (rate, critic_rate), usual_lam = GAUSSIAN_RATES, GAUSSIAN_LAM
+        lam = usual_lam if lam is None else lam
+        setup.settle(optimizer=optimizer, lam=lam)
         run = ActorCriticRun(
             loop=_loop,
             taken=Steps(setup.env, STEPS_PER_SCALE, parts.is_network),
