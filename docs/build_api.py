@@ -25,7 +25,7 @@ def signature(item):
     """The parameters without their annotations, or nothing where a compiled function does not tell them."""
     try:
         parameters = inspect.signature(getattr(item, "py_func", item)).parameters.values()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return ""
     shown = [p.replace(annotation=p.empty) for p in parameters if p.name != "self" and not p.name.startswith("_")]
     return str(inspect.Signature(shown))

@@ -1,14 +1,14 @@
-"""Checks of scalar arguments. Each returns the plain Python value, or raises an error that names the argument."""
+"""Reading arguments. A check returns the plain Python value, or raises an error that names the argument."""
 
+import inspect
 import math
 import operator
 import sys
+from annotationlib import Format
 from collections.abc import Collection
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-Option = TypeVar("Option")
 
 LARGEST_COUNT = 2**62
 SUM_TOLERANCE = 1e-5  # how far probabilities may sum from 1: wide enough for float32, and for thirds to six places
@@ -64,7 +64,7 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def choice(name: str, value: Option, options: Collection[Option]) -> Option:
+def choice[Option](name: str, value: Option, options: Collection[Option]) -> Option:
     """One of a few named options."""
     if isinstance(value, np.ndarray) or value not in list(options):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
@@ -87,3 +87,8 @@ def is_sparse(value: Any) -> bool:
     from scipy.sparse import issparse
 
     return issparse(value)
+
+
+def parameters_of(function: Any) -> list[inspect.Parameter]:
+    """A user's annotations may name types that are imported only for a type checker."""
+    return list(inspect.signature(function, annotation_format=Format.FORWARDREF).parameters.values())

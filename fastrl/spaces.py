@@ -76,7 +76,7 @@ def _each(space: Any, batch: Any) -> Any:
         return (dict(zip(batch, parts, strict=True)) for parts in _each(space.spaces.values(), batch.values()))
     if isinstance(space, spaces.Space) and space.shape is not None:
         return batch.tolist() if isinstance(space, spaces.Discrete) else batch
-    return zip(*map(_each, space, batch), strict=True)
+    return zip(*map(_each, space, batch, strict=True), strict=True)
 
 
 class Encoding(Struct):
@@ -109,7 +109,7 @@ class Encoding(Struct):
         self.reader = Reader(_layout(space))  # the quick way for one observation in its usual form
         super().__init__(counts=counts, firsts=firsts, n_states=n_states, n_inputs=n_inputs, all_real=not counts.any())
 
-    def matches(self, other: "Encoding") -> bool:
+    def matches(self, other: Encoding) -> bool:
         """Whether what was learned on one space can act on the other. The bounds of a Box may differ."""
         layouts = ([(path, leaf.shape) for path, leaf in encoding._leaves] for encoding in (self, other))
         same_values = np.array_equal(self.counts, other.counts) and np.array_equal(self.firsts, other.firsts)

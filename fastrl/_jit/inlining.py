@@ -4,14 +4,12 @@ Numba would optimise each in full and make machine code that nothing runs: a thi
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from llvmlite.binding import parse_assembly
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.extending import register_jitable
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _LibraryForLinking(JITCodeLibrary):
@@ -39,6 +37,6 @@ class _CompilerForLinking(Compiler):
 INLINED = {"forceinline": True, "error_model": "numpy", "pipeline_class": _CompilerForLinking}
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """A small helper that is compiled into each of its callers. From Python it runs as plain Python."""
     return cast(Function, register_jitable(**INLINED)(function))

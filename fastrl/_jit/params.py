@@ -40,7 +40,7 @@ class Params:
         """The parameters as plain Python code sees them."""
         return collections.namedtuple("params", self.values)(**self.values)
 
-    def updated(self, changes: Mapping[str, Any]) -> "Params":
+    def updated(self, changes: Mapping[str, Any]) -> Params:
         """A copy with some values changed. Each keeps its type if that loses nothing, so that the code still fits."""
         values = dict(self.values)
         for name, value in changes.items():

@@ -5,10 +5,10 @@ Against a named tuple or a `structref` this compiles faster, costs nothing to pa
 
 import functools
 import hashlib
-import inspect
 import math
 import operator
 import typing
+from annotationlib import Format, get_annotations
 from typing import Any, ClassVar
 
 import numpy as np
@@ -62,19 +62,19 @@ class Struct(slots.Block):
     growing: ClassVar[tuple[str, ...]] = ()
     for_learning: ClassVar[tuple[str, ...]] = ()
 
-    _fields: ClassVar[dict[str, "_Field"]] = {}
+    _fields: ClassVar[dict[str, _Field]] = {}
     _slots: ClassVar[dict[str, slots.Slot]] = {}
     _n_words: ClassVar[int] = 0
-    _numba_type_: ClassVar["StructType"]
+    _numba_type_: ClassVar[StructType]
 
     def __init_subclass__(cls) -> None:
         # The name covers the layout, so that a class defined again in a notebook is a new type to Numba.
-        own = inspect.get_annotations(cls)
+        own = get_annotations(cls, format=Format.FORWARDREF)  # the class itself has no name yet
         layout = repr((own, getattr(cls, "_numba_type_", None))).encode()
         cls._numba_type_ = StructType(f"{cls.__module__}.{cls.__qualname__}.{hashlib.sha1(layout).hexdigest()[:8]}")
         _CLASSES[cls._numba_type_.name] = cls
         cls._fields, cls._slots = dict(cls._fields), dict(cls._slots)
-        hints = typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
+        hints = typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True, format=Format.FORWARDREF)
         for name in own:
             if typing.get_origin(hints[name]) is not ClassVar:
                 field = cls._fields[name] = _field_for(name, hints[name], cls._n_words)

@@ -103,7 +103,7 @@ def _copy(original: Any, copies: dict[Any, Any], wrap: Any, keep: Any) -> Any:
         return keep(value)
 
     modules: set[ModuleType] = set()  # those being converted, since modules can hold one another
-    attributes = {step.argval for step in _instructions(code) if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
+    attributes = {step.argval for step in _instructions(code) if step.opname == "LOAD_ATTR"}
     names = {step.argval for step in _instructions(code) if step.opname == "LOAD_GLOBAL"}
     namespace.update({name: convert(outer[name]) for name in names if name in outer})
     for cell, source in zip(cells, function.__closure__ or (), strict=True):
@@ -142,7 +142,7 @@ def refuse_global_generators(function: Any) -> None:
         if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
             value = outer.get(step.argval)
         else:
-            is_attribute = step.opname in ("LOAD_ATTR", "LOAD_METHOD") and isinstance(value, ModuleType)
+            is_attribute = step.opname == "LOAD_ATTR" and isinstance(value, ModuleType)
             value = getattr(value, step.argval, None) if is_attribute else None
         if isinstance(getattr(value, "__self__", None), np.random.RandomState | random.Random):
             raise _mistake(function, step, "uses a global generator, which no seed reaches: draw from rng")
@@ -156,8 +156,21 @@ def refuse_rebinding(function: Any, position: int) -> None:
         return
     for last, step in itertools.pairwise(dis.get_instructions(code)):
         in_place = last.opname == "BINARY_OP" and last.argrepr.endswith("=")
-        if step.opname in ("STORE_FAST", "STORE_DEREF") and step.argval == name and not in_place:
+        stored = _stored_names(step)
+        if name in (stored[1:] if in_place else stored):
             raise _mistake(function, step, f"assigns to the name {name}, which changes nothing: write {name}[:] = ...")
+
+
+def _stored_names(step: dis.Instruction) -> tuple[str, ...]:
+    """Python fuses a store with a store or load that follows on the same line."""
+    match step.opname:
+        case "STORE_FAST" | "STORE_DEREF":
+            return (step.argval,)
+        case "STORE_FAST_LOAD_FAST":
+            return step.argval[:1]
+        case "STORE_FAST_STORE_FAST":
+            return step.argval
+    return ()
 
 
 def _mistake(function: Any, step: dis.Instruction, problem: str) -> TypeError:

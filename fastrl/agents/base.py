@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import functools
-import inspect
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -47,7 +46,8 @@ class Agent:
         agent = super().__new__(cls)
         arguments.pop("env", None)
         if len(positional) > 1:
-            arguments.update(zip(list(inspect.signature(cls.__init__).parameters)[2:], positional[1:], strict=False))
+            names = [parameter.name for parameter in _checks.parameters_of(cls.__init__)]
+            arguments.update(zip(names[2:], positional[1:], strict=False))
         agent._arguments = {
             name: copy.deepcopy(value) if isinstance(value, np.ndarray | list | dict) else value
             for name, value in arguments.items()

@@ -1,13 +1,12 @@
 """What a policy that is a Python function is asked, and what its answers mean. Rollouts and prediction share this."""
 
-import inspect
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from .._checks import SUM_TOLERANCE
+from .._checks import SUM_TOLERANCE, parameters_of
 from .._jit import Vector
 from .faults import read_action
 
@@ -15,7 +14,7 @@ from .faults import read_action
 def wants_rng(function: Any) -> bool:
     """Whether a policy is `policy(obs, rng)` and not `policy(obs)`."""
     try:
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = parameters_of(function)
     except ValueError:  # a built-in, such as a dict's __getitem__
         return False
     required = [
@@ -50,7 +49,7 @@ def has_own_labels(model: Any, first_obs: int, first_action: int) -> bool:
 
     def counts_from(first: int, labels: Any) -> bool:
         values = range(first, first + len(labels))
-        return labels == values or all(map(operator.eq, labels, values))
+        return labels == values or all(map(operator.eq, labels, values, strict=True))
 
     return hasattr(model, "states") and not (
         counts_from(first_obs, model.states) and counts_from(first_action, model.actions)

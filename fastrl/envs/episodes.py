@@ -41,7 +41,7 @@ class Episodes:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, which: Any) -> "Episodes":
+    def __getitem__(self, which: Any) -> Episodes:
         """Some of the episodes, as in `episodes[-100:]`."""
         return Episodes(self.rows[which, :].reshape(-1, len(COLUMNS)))
 

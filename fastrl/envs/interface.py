@@ -68,8 +68,8 @@ class Env(Senses):
     Loops call neither: `fastrl.envs.run` does, and adds resets, time limits and the record of episodes.
     """
 
-    start: Callable[["Env"], None]
-    move: Callable[["Env", int], tuple[float, bool, bool]]  # reward, terminated, truncated
+    start: Callable[[Env], None]
+    move: Callable[[Env, int], tuple[float, bool, bool]]  # reward, terminated, truncated
     max_steps: int
 
     # The episode under way.
@@ -108,7 +108,7 @@ class Env(Senses):
 class Policy(Struct):
     """A way of choosing actions. `choose` returns an allowed action, or fills `control` and returns 0."""
 
-    choose: Callable[["Policy", Senses, Random], int]
+    choose: Callable[[Policy, Senses, Random], int]
 
 
 def check_same_spaces(own: Senses, other: Senses) -> None:

@@ -15,7 +15,7 @@ from .faults import check_finite, check_reward
 from .interface import NO_LIMIT, Env, accept_observation
 
 # The run that last used each Gymnasium instance, by the instance's id. The run keeps its instance alive.
-_USERS: weakref.WeakValueDictionary[int, "PythonEnv"] = weakref.WeakValueDictionary()
+_USERS: weakref.WeakValueDictionary[int, PythonEnv] = weakref.WeakValueDictionary()
 
 COUNTERS = "the time limit and the generator"  # no attribute has this name
 LARGEST_SIGN = 1024
@@ -133,7 +133,7 @@ class PythonEnv(Env):
         """Convert what the quick reader would not take, or say what is wrong with it."""
         try:
             obs, reward, terminated, truncated, info = result
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise TypeError(
                 f"the environment's step must return (obs, reward, terminated, truncated, info), not {result!r}"
             ) from None

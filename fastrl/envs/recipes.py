@@ -7,12 +7,11 @@ that `with_params` has made since}. `fastrl.envs.registry.rebuild` follows one.
 import functools
 import json
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
 Recipe = dict[str, Any]
-Maker = TypeVar("Maker", bound=Callable[..., Any])
 
 
 def recipe_for(name: str, options: dict[str, Any], params: dict[str, Any] | None = None) -> Recipe | None:
@@ -20,11 +19,11 @@ def recipe_for(name: str, options: dict[str, Any], params: dict[str, Any] | None
     recipe = {"name": name, "options": _plain(options), "params": _plain(params or {})}
     try:
         return recipe if json.loads(json.dumps(recipe)) == recipe else None
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
 
 
-def leaves_recipe(maker: Maker) -> Maker:
+def leaves_recipe[Maker: Callable[..., Any]](maker: Maker) -> Maker:
     """Mark a function of `fastrl.envs` that takes only keywords as one that a recipe may name."""
 
     @functools.wraps(maker)

@@ -34,7 +34,7 @@ FEW_STEPS = 256
 class Run(Struct):
     """The state that every loop has. An algorithm adds its own in a subclass."""
 
-    loop: Callable[["Run"], None]
+    loop: Callable[[Run], None]
     env: Env
     rng: Random
     gamma: float

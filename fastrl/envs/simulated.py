@@ -53,7 +53,7 @@ class SimulatedEnv(Env):
 
     unsaved: ClassVar[tuple[str, ...]] = ("params", "bounds")
 
-    def __init__(self, simulator: "Simulator", seed: Any) -> None:
+    def __init__(self, simulator: Simulator, seed: Any) -> None:
         super().__init__(
             simulator._encoding,
             simulator.action_space,

@@ -117,7 +117,7 @@ class Simulator:
     def params(self) -> Mapping[str, Any]:
         return MappingProxyType(self._params.values)
 
-    def with_params(self, /, **changes: Any) -> "Simulator":
+    def with_params(self, /, **changes: Any) -> Simulator:
         """A simulator with other values of some parameters, which shares this one's machine code.
 
         An array may change its length. Only a value that its type cannot hold, such as 0.5 for an int, compiles again.
@@ -132,7 +132,7 @@ class Simulator:
         """A run of this simulator, for a loop."""
         return (SimulatedEnv if self._compiled else InterpretedEnv)(self, seed)
 
-    def __deepcopy__(self, memo: Any) -> "Simulator":
+    def __deepcopy__(self, memo: Any) -> Simulator:
         return self
 
     def __repr__(self) -> str:

@@ -116,6 +116,8 @@ def _members(cls: type) -> Mapping[str, Any]:
         "__weakref__",
         "__module__",
         "__annotations__",
+        "__annotate_func__",
+        "__annotations_cache__",
         "__slotnames__",
         "__firstlineno__",
         "_abc_impl",
@@ -135,7 +137,7 @@ def _pickled_parts(value: Any) -> Any:
     """What pickle would write. What it refuses, such as a lock or a window, counts by its type."""
     try:
         reduced = value.__reduce_ex__(4)
-    except (TypeError, RuntimeError):
+    except TypeError, RuntimeError:
         return (type(value),)
     if isinstance(reduced, str):
         return type(value), reduced

@@ -32,7 +32,7 @@ class Trial:
     error: str | None = None
     traceback: str | None = None
     unstored: str | None = None  # why it could not be written to the sweep's folder
-    _agent: "Kept | None" = None
+    _agent: Kept | None = None
 
     @property
     def score(self) -> float:

@@ -42,9 +42,7 @@ class Best:
         return trial
 
 
-def run_all(
-    plan: Plan, jobs: list[Job], keep: str, n_jobs: int | None, prefer: str
-) -> Generator[tuple[int, Trial], None, None]:
+def run_all(plan: Plan, jobs: list[Job], keep: str, n_jobs: int | None, prefer: str) -> Generator[tuple[int, Trial]]:
     """Each run's number and result, in any order."""
     parallel = joblib.Parallel(n_jobs, prefer=prefer, return_as="generator_unordered", batch_size=1)
     n_bundles = min(len(jobs), BUNDLES_PER_WORKER * max(joblib.effective_n_jobs(n_jobs), 1))

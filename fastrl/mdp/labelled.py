@@ -87,7 +87,8 @@ def factorize(name: str, column: Any) -> tuple[list[Any], Ints]:
 
 def are_missing(labels: list[Any]) -> Bools:
     """NaN, NaT or pandas' NA: none of them equals itself."""
-    return np.array([same is not True and same is not np.True_ for same in map(operator.eq, labels, labels)], np.bool_)
+    answers = map(operator.eq, labels, labels, strict=True)
+    return np.array([same is not True and same is not np.True_ for same in answers], np.bool_)
 
 
 def distinct(kind: str, labels: Any) -> Labels:

@@ -46,7 +46,7 @@ class Labels:
             whole = operator.index(label) if isinstance(label, np.ndarray) else int(label)
             if whole == label:  # a range would compare anything but an int with each of its items
                 return self.labels.index(whole)
-        except (KeyError, ValueError, TypeError, OverflowError):
+        except KeyError, ValueError, TypeError, OverflowError:
             pass
         raise UnknownLabel(f"{label!r} is not one of the model's {self.kind}s")
 

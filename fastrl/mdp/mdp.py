@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from .._core.model import Model
+from .._files import PathLike
 from .arrays import read_arrays, read_pairs
 from .labelled import read_function, read_transitions
 from .policies import of_pairs, policy_in_labels, policy_rows, to_matrix
@@ -13,8 +14,6 @@ from .storage import Bools, Floats, Ints, Outcomes, Storage, owners, store
 
 if TYPE_CHECKING:
     from gymnasium.spaces import Discrete
-
-    from .._files import PathLike
 
 
 class MDP:
@@ -184,13 +183,13 @@ class MDP:
         return read_only(self._by_action(np.True_, missing=False, terminal=True))
 
     @property
-    def observation_space(self) -> "Discrete":
+    def observation_space(self) -> Discrete:
         from gymnasium.spaces import Discrete
 
         return Discrete(self.n_states, start=self._first_obs)
 
     @property
-    def action_space(self) -> "Discrete":
+    def action_space(self) -> Discrete:
         from gymnasium.spaces import Discrete
 
         return Discrete(self.n_actions, start=self._first_action)
@@ -229,7 +228,7 @@ class MDP:
         matrix.sum_duplicates()
         return matrix, of_pairs(model.reward, pairs)
 
-    def save(self, path: "PathLike", *, drop_other_labels: bool = False) -> None:
+    def save(self, path: PathLike, *, drop_other_labels: bool = False) -> None:
         """Write the model to one .npz file, which `fastrl.load` reads. `to_plain` says which labels it can hold."""
         from .. import _archive
         from .plain import to_plain

@@ -18,8 +18,8 @@ class Layer(Struct):
     may overwrite. It sets the layer's part of `grads`, and `input_deltas` unless that has no rows.
     """
 
-    forward: Callable[["Layer", Vector32, Matrix32], None]
-    backward: Callable[["Layer", Vector32, Vector32, Matrix32, Matrix32], None]
+    forward: Callable[[Layer, Vector32, Matrix32], None]
+    backward: Callable[[Layer, Vector32, Vector32, Matrix32, Matrix32], None]
     start: Index
     inputs: Matrix32
     input_deltas: Matrix32

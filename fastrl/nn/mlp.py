@@ -126,7 +126,7 @@ class MLP(Parameters):
             raise ValueError(f"x must have shape ({n_in},) or (batch, {n_in}), not {shape}")
         return shape[:-1]
 
-    def _new_tape(self, rows: int) -> "Tape":
+    def _new_tape(self, rows: int) -> Tape:
         return Tape(self, rows)
 
     def _set_outputs(self, last: Any, rows: int, inputs: Vector32, outputs: Vector32) -> bool:
@@ -137,14 +137,14 @@ class MLP(Parameters):
         """Returns False instead if a delta is not finite."""
         return _backward_copy(self, last.tape, deltas)
 
-    def _last_pass(self) -> "_LastPass":
+    def _last_pass(self) -> _LastPass:
         return vars(self).get("_last") or vars(self).setdefault("_last", _LastPass())
 
 
 class _LastPass(threading.local):
     """What `MLP.forward` leaves for `MLP.backward`. Each thread has its own."""
 
-    tape: "Tape | None" = None
+    tape: Tape | None = None
     shape: tuple[int, ...] | None = None
     spent = False  # whether a backward pass has run on the tape since
 

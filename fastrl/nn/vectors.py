@@ -30,13 +30,13 @@ class Emitter:
     def __init__(self, builder: Any) -> None:
         self.builder = builder
 
-    def integer(self, value: Any) -> "Integer":
+    def integer(self, value: Any) -> Integer:
         return value if isinstance(value, Integer) else Integer(self, WORD(value) if isinstance(value, int) else value)
 
     def constant(self, value: float) -> Any:
         return VECTOR([FLOAT(value)] * LANES)
 
-    def _pointer(self, address: "Integer", offset: Any, kind: Any) -> Any:
+    def _pointer(self, address: Integer, offset: Any, kind: Any) -> Any:
         floats = self.builder.inttoptr(address.value, FLOAT.as_pointer())
         return self.builder.bitcast(self.builder.gep(floats, [self.integer(offset).value]), kind.as_pointer())
 
@@ -45,21 +45,21 @@ class Emitter:
         limit = emit_splat(self.builder, self.builder.trunc(self.integer(count).value, INT32), LANES)
         return self.builder.icmp_signed("<", limit.type(list(range(LANES))), limit)
 
-    def broadcast(self, address: "Integer", offset: Any) -> Any:
+    def broadcast(self, address: Integer, offset: Any) -> Any:
         return emit_splat(self.builder, self.builder.load(self._pointer(address, offset, FLOAT)), LANES)
 
-    def whole_number(self, address: "Integer", offset: Any) -> "Integer":
+    def whole_number(self, address: Integer, offset: Any) -> Integer:
         """Read a float that holds one."""
         return self.integer(self.builder.fptosi(self.builder.load(self._pointer(address, offset, FLOAT)), WORD))
 
-    def nonzero_lanes(self, vectors: list[Any]) -> "Integer":
+    def nonzero_lanes(self, vectors: list[Any]) -> Integer:
         """A bit for each lane in which any of the vectors is not +0."""
         builder, integers = self.builder, ir.VectorType(INT32, LANES)
         merged = functools.reduce(builder.or_, [builder.bitcast(vector, integers) for vector in vectors])
         flags = builder.icmp_unsigned("!=", merged, integers(None))
         return self.integer(builder.zext(builder.bitcast(flags, ir.IntType(LANES)), WORD))
 
-    def load(self, address: "Integer", offset: Any, mask: Any = None) -> Any:
+    def load(self, address: Integer, offset: Any, mask: Any = None) -> Any:
         """Lanes outside the mask are 0, and their memory is not touched."""
         pointer = self._pointer(address, offset, VECTOR)
         if mask is None:
@@ -68,7 +68,7 @@ class Emitter:
             self.builder, f"masked.load.v{LANES}f32.p0", VECTOR, pointer, INT32(4), mask, self.constant(0)
         )
 
-    def store(self, vector: Any, address: "Integer", offset: Any, mask: Any = None) -> None:
+    def store(self, vector: Any, address: Integer, offset: Any, mask: Any = None) -> None:
         pointer = self._pointer(address, offset, VECTOR)
         if mask is None:
             self.builder.store(vector, pointer, align=4)
@@ -100,7 +100,7 @@ class Emitter:
             self.builder.asm(kind, "", ",".join("v" * len(vectors)), vectors, side_effect=True)
 
     @contextmanager
-    def loop(self, start: Any, stop: Any, step: int = 1) -> Iterator["Integer"]:
+    def loop(self, start: Any, stop: Any, step: int = 1) -> Iterator[Integer]:
         """`for i in range(start, stop, step)`, never unrolled: the bodies here already fill the processor."""
         builder = self.builder
         body, end = builder.append_basic_block(), builder.append_basic_block()
@@ -116,7 +116,7 @@ class Emitter:
         builder.position_at_end(end)
 
     @contextmanager
-    def set_bits(self, bits: "Integer") -> Iterator["Integer"]:
+    def set_bits(self, bits: Integer) -> Iterator[Integer]:
         """A loop over the positions of the bits that are set, lowest first."""
         builder = self.builder
         body, end, entry = builder.append_basic_block(), builder.append_basic_block(), builder.block
@@ -130,7 +130,7 @@ class Emitter:
         builder.cbranch(following.is_nonzero(), body, end).set_metadata("llvm.loop", _no_unrolling(builder.module))
         builder.position_at_end(end)
 
-    def cases(self, value: "Integer", options: Iterable[int]) -> Iterator[int]:
+    def cases(self, value: Integer, options: Iterable[int]) -> Iterator[int]:
         """A switch: what the caller emits for each option runs when `value` equals it."""
         end = self.builder.append_basic_block()
         switch = self.builder.switch(value.value, end)
@@ -157,41 +157,41 @@ class Integer:
     def __init__(self, emitter: Emitter, value: Any) -> None:
         self.emitter, self.value = emitter, value
 
-    def _apply(self, operation: str, other: Any) -> "Integer":
+    def _apply(self, operation: str, other: Any) -> Integer:
         emitter = self.emitter
         return Integer(emitter, getattr(emitter.builder, operation)(self.value, emitter.integer(other).value))
 
-    def __add__(self, other: Any) -> "Integer":
+    def __add__(self, other: Any) -> Integer:
         return self._apply("add", other)
 
-    def __sub__(self, other: Any) -> "Integer":
+    def __sub__(self, other: Any) -> Integer:
         return self._apply("sub", other)
 
-    def __mul__(self, other: Any) -> "Integer":
+    def __mul__(self, other: Any) -> Integer:
         return self._apply("mul", other)
 
-    def __floordiv__(self, other: Any) -> "Integer":
+    def __floordiv__(self, other: Any) -> Integer:
         """For values that are not negative."""
         return self._apply("udiv", other)
 
-    def __and__(self, other: Any) -> "Integer":
+    def __and__(self, other: Any) -> Integer:
         return self._apply("and_", other)
 
-    def __or__(self, other: Any) -> "Integer":
+    def __or__(self, other: Any) -> Integer:
         return self._apply("or_", other)
 
-    def __lshift__(self, other: Any) -> "Integer":
+    def __lshift__(self, other: Any) -> Integer:
         return self._apply("shl", other)
 
-    def __rshift__(self, other: Any) -> "Integer":
+    def __rshift__(self, other: Any) -> Integer:
         """Zeros come in at the top."""
         return self._apply("lshr", other)
 
-    def at_most(self, other: Any) -> "Integer":
+    def at_most(self, other: Any) -> Integer:
         emitter = self.emitter
         return Integer(emitter, emitter.builder.select(self < other, self.value, emitter.integer(other).value))
 
-    def choose(self, if_nonzero: Any, if_zero: Any) -> "Integer":
+    def choose(self, if_nonzero: Any, if_zero: Any) -> Integer:
         emitter = self.emitter
         options = (emitter.integer(option).value for option in (if_nonzero, if_zero))
         return Integer(emitter, emitter.builder.select(self.is_nonzero(), *options))

@@ -62,7 +62,7 @@ class Solver:
             if pairs is None:
                 self.sweeper.pairs[:] = self.ending_pairs
 
-    def iterate(self, method: Callable[["Solver"], Iterator[int]]) -> None:
+    def iterate(self, method: Callable[[Solver], Iterator[int]]) -> None:
         """Run until the answer is proven, or cannot get better. Each yield gives the iterations to count."""
         sweeper, least, last_gain, tried_at_floor = self.sweeper, math.inf, 0, False
         for sweeps, count in enumerate(method(self)):

@@ -52,7 +52,7 @@ def table_rows(mdp: MDP, values: Floats, policy: Any) -> list[Row]:
     return list(map(partial(tuple.__new__, Row), zip(mdp.states, actions, values.tolist(), strict=True)))
 
 
-def summary(result: "Evaluation | HorizonSolution", values: Floats, *facts: str) -> str:
+def summary(result: Evaluation | HorizonSolution, values: Floats, *facts: str) -> str:
     size = f"{result.mdp.n_states:,} states"
     span = f"values {values.min():.6g} to {values.max():.6g}"
     return f"<{type(result).__name__}: {', '.join([size, *facts, span])}, error at most {result.error_bound:.2g}>"

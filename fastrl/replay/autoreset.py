@@ -42,7 +42,7 @@ def _final_obs(info: Any, index: tuple[int, ...], many: bool) -> Any:
         info, env = info[index[0]] if many else info, index[-1]
         # The wrapper DictInfoToList gives a dict for each environment.
         final_obs = info[env]["final_obs"] if isinstance(info, list) else info["final_obs"][env]
-    except (TypeError, LookupError):
+    except TypeError, LookupError:
         final_obs = None
     if final_obs is None:
         raise ValueError(

@@ -158,7 +158,7 @@ def _extra_space(name: str, spec: Any) -> Any:
     try:
         shape, dtype = spec if isinstance(spec, tuple) else ((), spec)
         return spaces.Box(0, 1, np.broadcast_shapes(shape), np.dtype(dtype).type)  # a Box's bounds are not enforced
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise TypeError(f"the extra {name} must be a space, a dtype or (shape, dtype), not {spec!r}") from None
 
 

@@ -1,7 +1,6 @@
 """An agent as a header and arrays: its class, its arguments, its environment and its state."""
 
 import importlib
-import inspect
 from typing import Any
 
 import numpy as np
@@ -71,7 +70,7 @@ def resume(agent: Any, header: dict[str, Any], arrays: Arrays, same_env: bool = 
 
 def save_agent(agent: Any, path: PathLike, acting_only: bool) -> None:
     header, arrays = snapshot(agent, acting_only)
-    parameters = inspect.signature(type(agent).__init__).parameters.values()
+    parameters = _checks.parameters_of(type(agent).__init__)
     # Defaults are written out, so that a later change of one does not change a saved agent.
     arguments = {item.name: item.default for item in parameters if item.default is not item.empty} | agent._arguments
     # A user's subclass may pass others to its base itself, and would not accept them.

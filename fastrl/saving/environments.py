@@ -107,7 +107,7 @@ class Absent(gymnasium.Env):
         self.observation_space = unpack(described["observation_space"], arrays)
         self.action_space = unpack(described["action_space"], arrays)
 
-    def copy(self) -> "Absent":
+    def copy(self) -> Absent:
         return copy.copy(self)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:

@@ -3,7 +3,7 @@
 Options and sizes are left out. They come from the arguments of a new agent, into which the state is then read.
 """
 
-import inspect
+from annotationlib import Format, get_annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -24,7 +24,7 @@ def _fields(struct: Struct, path: str, keep: Keep, seen: dict[int, Struct]) -> I
     changing, unsaved = struct.listed("changing"), struct.listed("unsaved")
     for base in type(struct).__mro__:
         if not is_ours(base):  # a user's own struct need not list its counters
-            changing |= inspect.get_annotations(base).keys()
+            changing |= get_annotations(base, format=Format.FORWARDREF).keys()
     for name in struct._fields:
         value = getattr(struct, name)
         if name in unsaved or not keep(struct, name):

@@ -14,7 +14,7 @@ class Tally(Struct):
     total: float
     count: int
     weights: Vector
-    weigh: Callable[["Tally", int], float]
+    weigh: Callable[[Tally, int], float]
 
 
 class LuckyTally(Tally):

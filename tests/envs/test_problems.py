@@ -71,7 +71,7 @@ def test_random_mdp(n_states, branching):
     assert (np.diff(first) == branching).all()
     assert all(len(set(row)) == branching for row in successors.reshape(-1, branching))
     assert set(successors) == set(range(n_states))
-    assert all(map(np.array_equal, mdp.outcomes(), again.outcomes()))
+    assert all(map(np.array_equal, mdp.outcomes(), again.outcomes(), strict=True))
 
 
 def test_finite_problems_do_not_import_numba():

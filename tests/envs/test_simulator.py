@@ -208,6 +208,11 @@ def writes_params(state, action, params, rng):
     params.table[0] = 1
 
 
+def rebinds_two(state, action, params, rng):
+    state, reward = divmod(state, 2)
+    return reward[0], False
+
+
 def rebinds(state, action, params, rng):
     state += 1
     state = state + 1
@@ -224,6 +229,7 @@ def draws_globally(state, action, params, rng):
         (opens_a_file, ["'open'", 'open("log.txt")', "compiled=False"]),
         (misspells, ["'psuh'", "push", "return params.psuh"]),
         (writes_params, ["read-only", "params.table[0] = 1"]),
+        (rebinds_two, ["state[:] = ...", "divmod"]),
         (rebinds, ["state[:] = ...", "state = state + 1"]),
         (lambda state, action, params, rng: (params.table[state[0]], False), ["must be an int"]),
         (lambda state, action, params, rng: (params["push"], False), ["params.name"]),

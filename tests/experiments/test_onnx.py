@@ -3,7 +3,6 @@
 import gymnasium
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from every_agent import AGENTS, Offset, small_dqn, small_ppo
 from gymnasium import spaces
@@ -17,7 +16,7 @@ def exported(tmp_path):
         path = tmp_path / "policy é.onnx"
         agent.export_onnx(path, **options)
         onnx.checker.check_model(onnx.load(path), full_check=True)
-        session = onnxruntime.InferenceSession(path.read_bytes())
+        session = pytest.importorskip("onnxruntime").InferenceSession(path.read_bytes())
         return lambda **inputs: session.run(["action"], inputs)[0]
 
     return export

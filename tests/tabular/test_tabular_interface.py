@@ -2,7 +2,6 @@
 
 import gymnasium
 import numpy as np
-import onnxruntime
 import pytest
 import scipy.sparse as sp
 from every_agent import Offset
@@ -89,7 +88,7 @@ def test_exports_act_as_the_agent_does(agent_class, env, options, tmp_path):
             agent.export_onnx(tmp_path / "agent.onnx")
         return
     agent.export_onnx(tmp_path / "agent.onnx")
-    (actions,) = onnxruntime.InferenceSession(tmp_path / "agent.onnx").run(None, {"obs": obs})
+    (actions,) = pytest.importorskip("onnxruntime").InferenceSession(tmp_path / "agent.onnx").run(None, {"obs": obs})
     assert_array_equal(actions, agent.act(obs))
 
 

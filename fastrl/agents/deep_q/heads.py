@@ -36,8 +36,8 @@ class Head(Struct):
     It returns False instead if it has had to change the networks, and the batch is then dropped.
     """
 
-    summarise: Callable[["Head", Matrix32, Matrix32], None]
-    loss: Callable[["Head", Memory, Fit, Matrix32, Matrix32], bool]
+    summarise: Callable[[Head, Matrix32, Matrix32], None]
+    loss: Callable[[Head, Memory, Fit, Matrix32, Matrix32], bool]
     width: Index
     kink: float
     atoms: Vector32  # the returns whose probabilities the outputs give; empty if the outputs are returns themselves

@@ -19,7 +19,7 @@ LONGEST_HORIZON = 1e4
 class Learner(Struct):
     """All that `update(learner, step)` works on, where `step` is the time for schedules."""
 
-    update: Callable[["Learner", int], None]
+    update: Callable[[Learner, int], None]
     memory: Memory
     online: QFunction
     target: Target

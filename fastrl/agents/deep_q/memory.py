@@ -23,7 +23,7 @@ class Memory(Struct):
 
     buffer: Handle
     frames: Frames
-    sample: Callable[["Memory", float], None]
+    sample: Callable[[Memory, float], None]
     prioritized: bool
     beta: Schedule
     before: Vector

@@ -36,7 +36,7 @@ class QFunction(Struct):
             q=np.zeros((rows, n_actions), np.float32),
         )
 
-    def twin(self, rows: int, network: MLP | None = None) -> "QFunction":
+    def twin(self, rows: int, network: MLP | None = None) -> QFunction:
         """The same function, or that of a like network, with working arrays of its own."""
         return QFunction(network or self.network, self.frames, self.head, self.n_actions, rows)
 

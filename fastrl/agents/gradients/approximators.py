@@ -95,7 +95,7 @@ class Approximator(Struct):
         """That of theta."""
         return self.weights.params.shape if self.is_network else self.linear.shape
 
-    def with_rows(self, rows: int) -> "Approximator":
+    def with_rows(self, rows: int) -> Approximator:
         return Approximator(self.network if self.is_network else self.linear, self.encoding, self.scaler, rows)
 
     def add_to(self, graph: Graph) -> str:

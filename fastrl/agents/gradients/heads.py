@@ -57,10 +57,10 @@ class Head(Struct):
     log_probs + bonuses * entropy). It reads `bonuses` only if `ent_coef` is not 0.
     """
 
-    draw: Callable[["Head", Approximator, int, Senses, Random], tuple[int, float]]
-    score: Callable[["Head", Approximator, int, float], None]
-    assess: Callable[["Head", Approximator, Steps, Ints], None]
-    differentiate: Callable[["Head", Approximator, int], None]
+    draw: Callable[[Head, Approximator, int, Senses, Random], tuple[int, float]]
+    score: Callable[[Head, Approximator, int, float], None]
+    assess: Callable[[Head, Approximator, Steps, Ints], None]
+    differentiate: Callable[[Head, Approximator, int], None]
     temperature: float
     ent_coef: float
     log_probs: Vector32
