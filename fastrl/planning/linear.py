@@ -58,7 +58,7 @@ class LinearSystem:
             self.cost += 4 * self.model.policy_cost
             return solve_paths(self.model, self.pairs, self.gamma, b)
         if not (self.direct or self.narrow_band):
-            endless = self.gamma < 1 and not self.model.leaks and self.pairs.min() >= 0
+            endless = self.gamma < 1 and not self.model.leaks and int(self.pairs.min()) >= 0
             if transposed:  # with the right total, which sweeps keep, the slowest part of the error is 0
                 swept = self.sweep_forward(b, b / (1 - self.gamma) if endless else b, tol)
             else:

@@ -39,7 +39,7 @@ def test_every_agent_at_any_batch_size(name, exported):
 def test_continuous_actions_are_normalised_and_bounded(exported):
     agent = small_ppo("Pendulum-v1", normalize=True, seed=0)
     agent.learn(600)
-    agent.network.params *= 30
+    agent.network.params += np.random.default_rng(1).normal(size=len(agent.network.params))  # far enough to be clipped
     obs = np.random.default_rng(0).normal(0, 3, (300, 3)).astype(np.float32)
     actions = exported(agent)(obs=obs)
     assert (actions.min(), actions.max()) == (-2, 2)

@@ -75,7 +75,7 @@ def text(string):
         ({}, {"column": np.zeros(3)}, "column must be a vector of int32"),
         ({}, {"actions": text("[1,2,3,3]")}, "3 is listed twice"),
         ({}, {"actions": text('[{"eval":"1"}]')}, "unknown kind"),
-        ({}, {"actions": text("[" * 10**5)}, "recursion"),
+        ({}, {"actions": text("[" * 10**5)}, "while decoding a JSON array"),
     ],
 )
 def test_bad_data_is_refused(settings, arrays, message):

@@ -48,7 +48,7 @@ class Frames(Struct):
         """Whether a byte holds every component of an observation."""
         parts = [leaf for _, leaf in leaves(self.encoding.space)]
         boxes = all(leaf.dtype in (np.uint8, np.bool_) for leaf in parts if isinstance(leaf, spaces.Box))
-        return boxes and self.encoding.counts.max() <= 256
+        return boxes and int(self.encoding.counts.max()) <= 256
 
     def rows(self, obs: Any) -> tuple[Matrix, bool]:
         """One input or a batch, given in the environment's space, as a row for each frame; and whether a batch."""
