@@ -72,7 +72,7 @@ cdef void assist(void* team) noexcept nogil:
 def thread_limit():
     setting = os.environ.get("FASTRL_NUM_THREADS")
     if not setting:
-        return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
+        return min(os.process_cpu_count() or 1, 8)
     if not setting.isdecimal() or not 1 <= int(setting) <= 1024:
         raise ValueError(f"FASTRL_NUM_THREADS must be a whole number from 1 to 1024, not {setting!r}")
     return int(setting)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+cimport cython
 cimport numpy as cnp
 from cpython.dict cimport PyDict_GetItemWithError
 from cpython.exc cimport PyErr_CheckSignals
@@ -14,8 +15,9 @@ cdef int64_t ENDLESS = 10_000_000  # actions of one state, or outcomes of one pa
 cdef int64_t LONG_LABEL = 10_000  # characters
 
 
+@cython.final
 cdef class Column:
-    """An array that grows at its end."""
+    """An array that grows at its end. Its spare part is never touched, and so takes no memory."""
 
     cdef cnp.ndarray array
     cdef char* data
@@ -24,11 +26,15 @@ cdef class Column:
     def __init__(self, dtype):
         self.array = np.empty(0, dtype)
 
+    cdef int grow(self) except -1:
+        larger = np.empty(self.size * (8 if self.size < 1 << 22 else 2) or 1024, self.array.dtype)
+        larger[:self.size] = self.array
+        self.array, self.data, self.capacity = larger, <char*>cnp.PyArray_DATA(larger), len(larger)
+        return 0
+
     cdef inline void* append(self, size_t item_size) except NULL:
         if self.size == self.capacity:
-            self.capacity += self.capacity // 4 + 1024
-            self.array.resize(self.capacity, refcheck=False)
-            self.data = <char*>cnp.PyArray_DATA(self.array)
+            self.grow()
         self.size += 1
         return self.data + (self.size - 1) * item_size
 
@@ -45,10 +51,10 @@ cdef class Column:
         return 0
 
     cdef finish(self):
-        self.array.resize(self.size, refcheck=False)
-        return self.array
+        return self.array[:self.size]
 
 
+@cython.final
 cdef class Explorer:
     """Numbers states and actions as it meets them. `states` are those to start from; with `closed`, there are no more."""
 
@@ -125,7 +131,7 @@ cdef class Explorer:
         cdef int64_t count = 0
         cdef tuple outcome
         cdef double prob, reward
-        cdef bint ends
+        cdef bint ends, stays
         cdef PyObject* known
         for item in self.outcomes(state, action):
             try:
@@ -133,7 +139,8 @@ cdef class Explorer:
                 if not 3 <= len(outcome) <= 4:
                     raise ValueError(f"it has {len(outcome)} items")
                 prob, reward, ends = outcome[0], outcome[2], len(outcome) == 4 and outcome[3]
-                known = PyDict_GetItemWithError(self.state_index, outcome[1])
+                stays = outcome[1] is state
+                known = NULL if stays else PyDict_GetItemWithError(self.state_index, outcome[1])
             except (TypeError, ValueError) as error:
                 raise (TypeError if isinstance(error, TypeError) else ValueError)(
                     f"{describe(state, action)} gave {item!r}, not (prob, next_state, reward[, terminated]): {error}"
@@ -145,7 +152,7 @@ cdef class Explorer:
                 continue
             if known:
                 self.add_successor(<object>known, ends)
-            elif ends and (self.closed or outcome[1] is None):  # the episode ends nowhere in particular
+            elif stays or ends and (self.closed or outcome[1] is None):  # an ending may lead nowhere in particular
                 self.add_successor(s, ends)
             else:
                 self.add_successor(self.add_state(outcome[1], state, action), ends)

@@ -107,7 +107,7 @@ def resolve(given: Any) -> Any:
     env = make(env) if isinstance(env, str) else env
     if isinstance(env, Simulator | gymnasium.Env):
         return env
-    from ..mdp import MDP  # only now, because SciPy is slow to import
+    from ..mdp import MDP  # only now: a simulator needs none of it
 
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise TypeError("env must be one environment, not a vector of them: pass its id, or a function that makes one")

@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
+import scipy
 from numpy.typing import NDArray
 
 from .. import _checks
+from .._checks import is_sparse
 from .labels import Labels
 from .storage import Floats, Ints, Table, any_array, bool_array, owners, real_array, starts
 
@@ -15,7 +16,7 @@ def read_arrays(P: Any, R: Any, action_first: bool, mask: Any) -> Table:
     action_first = _checks.flag("action_first", action_first)
     if is_sparse_list(P):
         P, action_first = stack("P", P), True
-    elif sp.issparse(P):
+    elif is_sparse(P):
         if action_first:
             raise ValueError("one sparse P has the row s * A + a; for action_first, give a list of A sparse matrices")
         P = checked_csr("P", P)
@@ -43,11 +44,11 @@ def read_arrays(P: Any, R: Any, action_first: bool, mask: Any) -> Table:
         if not action_first:
             raise ValueError("R is a list of one matrix for each action, so P must be one too")
         R = stack("R", R)
-    elif sp.issparse(R) and R.shape == P.shape and (n_actions == 1 or not action_first):
+    elif is_sparse(R) and R.shape == P.shape and (n_actions == 1 or not action_first):
         R = checked_csr("R", R)
     else:
-        small = sp.issparse(R) and R.shape in [(n_states,), (n_states, n_actions)]
-        if sp.issparse(R) and not small:
+        small = is_sparse(R) and R.shape in [(n_states,), (n_states, n_actions)]
+        if is_sparse(R) and not small:
             raise ValueError(f"a sparse R must be laid out like P or have shape (S, A), not {R.shape}")
         R = real_array("R", R.toarray() if small else R)
         if R.shape in [(n_states,), (n_states, n_actions)]:
@@ -80,7 +81,7 @@ def check_dense_layout(shape: tuple[int, ...], action_first: bool, was_list: boo
 
 
 def read_pairs(state: Any, action: Any, P: Any, R: Any) -> Table:
-    P = checked_csr("P", P) if sp.issparse(P) else real_array("P", P)
+    P = checked_csr("P", P) if is_sparse(P) else real_array("P", P)
     if P.ndim != 2 or 0 in P.shape:
         raise ValueError(f"P must have one row for each pair and one column for each state, not shape {P.shape}")
     n_pairs, n_states = P.shape
@@ -91,7 +92,7 @@ def read_pairs(state: Any, action: Any, P: Any, R: Any) -> Table:
         raise BadIndex(f"state {state[i]}, action {action[i]} is out of range: P has {n_states} states, from 0")
     states, actions = Labels("state", range(n_states)), Labels("action", range(action.max() + 1))
     table = Table(states, actions, *sort_pairs(states, actions, state, action), *entries(P))
-    R = checked_csr("R", R) if sp.issparse(R) else real_array("R", R)
+    R = checked_csr("R", R) if is_sparse(R) else real_array("R", R)
     if R.shape == (n_pairs,):
         table.pair_reward = R[table.row]
     else:
@@ -136,19 +137,19 @@ def index_array(name: str, value: Any, length: int) -> Ints:
 
 def is_sparse_list(value: Any) -> bool:
     is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object)
-    return is_list and any(sp.issparse(block) for block in value)
+    return is_list and any(is_sparse(block) for block in value)
 
 
 def stack(name: str, blocks: Any) -> Any:
     blocks = [
-        checked_csr(f"{name}[{a}]", block if sp.issparse(block) else sp.coo_array(real_array(name, block)))
+        checked_csr(f"{name}[{a}]", block if is_sparse(block) else scipy.sparse.coo_array(real_array(name, block)))
         for a, block in enumerate(blocks)
     ]
     n_states = blocks[0].shape[0]
     for a, block in enumerate(blocks):
         if block.shape != (n_states, n_states):
             raise ValueError(f"{name}[{a}] must have shape ({n_states}, {n_states}), not {block.shape}")
-    return sp.vstack(blocks, format="csr")
+    return scipy.sparse.vstack(blocks, format="csr")
 
 
 def checked_csr(name: str, matrix: Any) -> Any:
@@ -191,13 +192,13 @@ def rewards_beside(P: Any, R: Any, name: str) -> Floats:
     """The entries of R that lie where P has entries."""
     if R.shape != P.shape:
         raise ValueError(f"{name} must have the shape of P, {P.shape}, not {R.shape}")
-    if sp.issparse(R):
+    if is_sparse(R):
         if R.nnz and not 0 <= R.indices.min() <= R.indices.max() < R.shape[1]:
             raise ValueError("R is a corrupt sparse matrix: a column index is out of range")
-        R = sp.csr_array(R, copy=True)
+        R = scipy.sparse.csr_array(R, copy=True)
         R.sum_duplicates()  # sorted rows make each look-up a binary search
     if isinstance(P, np.ndarray):
-        return real_array("R", R.toarray() if sp.issparse(R) else R).ravel()
+        return real_array("R", R.toarray() if is_sparse(R) else R).ravel()
     if not P.nnz:
         return np.empty(0)
     columns = P.indices[: P.nnz].clip(0, P.shape[1] - 1)  # one out of range is reported later, with its pair

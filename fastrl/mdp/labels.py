@@ -54,6 +54,8 @@ class Labels:
         labels = as_list(labels)
         with suppress(KeyError, ValueError, TypeError):  # the plain look-up is several times as quick
             if not isinstance(self.labels, range):
+                if len(labels) == 1 and type(labels[0]) in (int, str, tuple) and "positions" not in vars(self):
+                    return np.array([self.labels.index(labels[0])])  # a lone start is not worth making the dict
                 return np.fromiter(map(self.positions.__getitem__, labels), np.int64, len(labels))
             return np.fromiter(map(self.labels.index, map(operator.index, labels)), np.int64, len(labels))
         return np.fromiter(map(self.index, labels), np.int64, len(labels))

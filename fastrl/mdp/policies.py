@@ -5,7 +5,7 @@ from itertools import chain, compress, filterfalse
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
+import scipy
 from numpy.typing import NDArray
 
 from .._checks import SUM_TOLERANCE
@@ -19,7 +19,7 @@ def to_matrix(model: Model, pairs: Ints) -> Any:
     """The rows of these pairs, as a fresh sparse matrix."""
     prob, column, row_start = model.rows(pairs)
     row_start = row_start.astype(np.int32) if len(prob) < 2**31 else row_start
-    return sp.csr_array((prob, column, row_start), shape=(len(pairs), model.n_states))
+    return scipy.sparse.csr_array((prob, column, row_start), shape=(len(pairs), model.n_states))
 
 
 def of_pairs(per_pair: NDArray[Any], pairs: Ints, terminal: Any = 0) -> NDArray[Any]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
+import scipy
 
 from .._core.graphs import drop_dead_ends, head_for, search_back
 from .._core.model import Model
@@ -72,7 +72,8 @@ def components(rows: Any, owner: Ints, connection: str) -> Ints:
     from scipy.sparse.csgraph import connected_components
 
     edges, n = rows.tocoo(), rows.shape[1]
-    graph = sp.csr_array((edges.data, (owner[edges.row], edges.col)), shape=(n, n))  # each edge once, as SciPy needs
+    # This gives each edge once, as SciPy needs.
+    graph = scipy.sparse.csr_array((edges.data, (owner[edges.row], edges.col)), shape=(n, n))
     return connected_components(graph, connection=connection)[1].astype(np.int64)
 
 

@@ -8,7 +8,7 @@ from threading import Thread, current_thread
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
+import scipy
 
 from ..mdp.storage import Floats
 
@@ -39,7 +39,7 @@ def separator(matrix: Any) -> int:
 def factor(matrix: Any) -> Any:
     from scipy.sparse.linalg import splu
 
-    system = (sp.eye_array(matrix.shape[0], format="csr") - matrix).tocsc()
+    system = (scipy.sparse.eye_array(matrix.shape[0], format="csr") - matrix).tocsc()
     # Where most steps can be undone, minimum degree halves the fill-in. It is slow on hubs.
     two_way = (system + system.T).nnz < 1.1 * system.nnz and np.diff(system.indptr).max() < 100
     ordering = {"permc_spec": "MMD_AT_PLUS_A", "options": {"SymmetricMode": True}} if two_way else {}

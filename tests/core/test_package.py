@@ -69,12 +69,14 @@ def test_planning_and_replay_never_import_numba(python):
     assert python(code) == "[]"
 
 
-def test_a_deep_agent_starts_without_the_slow_imports(python):
+def test_agents_and_a_small_solve_start_without_the_slow_imports(python):
     code = """
         import sys
         import fastrl as rl
 
         rl.DQN("CartPole-v1", learning_starts=10).learn(20, progress=False)
+        rl.QLearning("FrozenLake-v1").learn(20, progress=False)
+        rl.solve(rl.make("FrozenLake-v1"), 0.9)
         print(sorted({"scipy.sparse", "matplotlib", "pandas", "joblib", "onnx", "torch", "jax"} & set(sys.modules)))
     """
     assert python(code) == "[]"

@@ -22,7 +22,7 @@ NORMALIZE = {True: (True, True), False: (False, False), "obs": (True, False), "r
 
 
 def as_theta(theta: Any, shape: tuple[int, ...]) -> Any:
-    from ...planning.gradient import checked_theta  # only now, because SciPy is slow to import
+    from ...planning.gradient import checked_theta  # only now: most agents need no planning
 
     return checked_theta(theta, shape, np.float32)
 
