@@ -142,7 +142,7 @@ def test_bellman_backup(race, name):
     P, R, gamma = problem(name)
     mdp, peer = rl.MDP.from_arrays(P, R), quantecon_model(P, R, gamma)
     values, new_values, policy = np.random.default_rng(0).random(len(R)), np.empty(len(R)), np.empty(len(R), int)
-    calls = 1000 if name == "tiny" else 5
+    calls = {"tiny": 1000, "dense": 40}.get(name, 5)  # after a dense product, OpenBLAS keeps a core busy for a while
     peers = {"QuantEcon": repeated(lambda: peer.bellman_operator(values, new_values, policy), calls)}
     target = None if name == "dense" else 2  # there, both run at the speed of memory
     race(repeated(lambda: rl.bellman_backup(mdp, values, gamma), calls), peers, target=target, per=calls)

@@ -10,7 +10,7 @@ from libc.stdint cimport int32_t, int64_t
 
 from fastrl._core.model cimport Arrays, Model, successor
 from machine cimport prefetch
-from simd cimport choose_simd, dot
+from simd cimport choose_simd, dot, dot4
 
 cnp.import_array()
 choose_simd()

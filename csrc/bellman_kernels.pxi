@@ -139,8 +139,29 @@ cdef inline double best_shared(const Sweep* w, int64_t s, int64_t* best_choice) 
     return best
 
 
+cdef double best_dense(const Sweep* w, int64_t s, int64_t* best_choice) noexcept nogil:
+    """Like `best_pair`, where every row covers all the states."""
+    cdef int64_t pair, n = w.model.n_states, first = w.model.pair_start[s], end = w.model.pair_start[s + 1]
+    cdef double q, best = -INFINITY
+    cdef double[4] means
+    best_choice[0] = first
+    for pair in range(first, end):
+        if pair >= end - (end - first) % 4:
+            means[(pair - first) % 4] = expected(&w.model, pair, w.values)
+        elif (pair - first) % 4 == 0:
+            dot4(w.model.prob + pair * n, w.values, n, means)
+        q = w.model.reward[pair] + w.gamma * means[(pair - first) % 4]
+        if q > best:
+            best, best_choice[0] = q, pair
+    return best
+
+
 cdef inline double best_q(const Sweep* w, int64_t s, int64_t* pair) noexcept nogil:
-    return best_shared(w, s, pair) if w.shared.count else best_pair(&w.model, s, w.values, w.gamma, pair, True)
+    if w.shared.count:
+        return best_shared(w, s, pair)
+    if w.model.dense:
+        return best_dense(w, s, pair)
+    return best_pair(&w.model, s, w.values, w.gamma, pair, True)
 
 
 cdef void backup_states(const Sweep* sweep, int64_t begin, int64_t end, Change* unused) noexcept nogil:

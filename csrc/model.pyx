@@ -82,6 +82,7 @@ cdef class Model:
             <int32_t*>cnp.PyArray_DATA(self.column),
             <double*>cnp.PyArray_DATA(self.prob),
             runs,
+            runs and self.n_states >= 32 and self.n_entries == self.n_pairs * self.n_states,
             False,
         )
         self.c.scattered = is_scattered(&self.c)

@@ -11,6 +11,7 @@ cdef struct Arrays:  # see Model
     const int32_t* column
     const double* prob
     bint runs
+    bint dense  # whether rows are long, and each covers all the states
     bint scattered  # whether a sweep's reads of values are likely to miss the cache
 
 

@@ -417,3 +417,14 @@ def test_the_inventory_example_runs_without_numba():
     result = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "items or fewer, order up to" in result.stdout
+
+
+@pytest.mark.parametrize("n_states", [32, 43])
+def test_a_dense_backup_matches_numpy_for_any_number_of_actions(n_states):
+    rng = np.random.default_rng(0)
+    P, R, values = rng.dirichlet(np.ones(n_states), (n_states, 11)), rng.random((n_states, 11)), rng.random(n_states)
+    mask = np.arange(11) <= np.arange(n_states)[:, None] % 11
+    q = np.where(mask, R + 0.9 * P @ values, -np.inf)
+    new_values, policy = rl.bellman_backup(rl.MDP.from_arrays(P, R, mask=mask), values, 0.9)
+    np.testing.assert_allclose(new_values, q.max(axis=1), rtol=1e-14)
+    assert policy.tolist() == q.argmax(axis=1).tolist()
