@@ -37,11 +37,12 @@ cdef inline Tile read_tile(const Steps* steps, int64_t start, int64_t count, bin
 
 
 cdef inline void fetch_block(Tile tile, int64_t first, const floating* out) noexcept nogil:
+    """From the top down, as blocks follow each other. On AMD's Zen 3, a zigzag halves the speed of memory."""
     cdef int64_t line, i
     prefetch(tile.terminated + first)
     prefetch(tile.truncated + first)
     for line in range(<int64_t>(BLOCK * sizeof(floating) // 64)):
-        i = first + line * 64 // <int64_t>sizeof(floating)
+        i = first + BLOCK - (line + 1) * 64 // <int64_t>sizeof(floating)
         prefetch(<floating*>tile.rewards + i)
         prefetch(<floating*>tile.values + i)
         prefetch(<floating*>tile.next_values + i)
@@ -216,7 +217,7 @@ cdef inline void copy_rewards(
     if steps.rewards.dtype != dtype_of(out):
         convert_numbers(steps.rewards.data, steps.rewards.dtype, start, count, term)
         return
-    for i in range(count // line):
+    for i in reversed(range(count // line)):
         prefetch(rewards + i * line - TILE)
         prefetch(out + start + i * line - TILE)
         convert(rewards + i * line, term + i * line, line)
@@ -247,6 +248,5 @@ cdef inline bint recur_wide(const Steps* steps, floating* out) noexcept nogil:
             fetch_block(tile, first - DISTANCE // <int64_t>sizeof(floating), out + start)
             terms(tile, first, BLOCK, &term[0], &decay[0], out)
             for k in range(<int64_t>BLOCK):
-                term[k] += decay[k] * later[first + k]
-            convert(&term[0], out + start + first, BLOCK)
+                out[start + first + k] = term[k] + decay[k] * later[first + k]
     return all_finite(out, steps.width)

@@ -9,12 +9,14 @@ cdef extern from *:
         fastrl_lanes a[4] = {{0}}, b[4] = {{0}};
         int64_t k = 0;
         for (; k + 8 <= n; k += 8)
+            #pragma GCC unroll 4
             for (int r = 0; r < rows; r++) {
                 if (rows == 1) __builtin_prefetch(x + k + 256);
                 if (rows == 1 && k % 256 == 248) __builtin_prefetch(x + k + 4096); /* starts a later page early */
                 a[r] += *(const fastrl_lanes*)(x + r * n + k) * *(const fastrl_lanes*)(y + k);
                 b[r] += *(const fastrl_lanes*)(x + r * n + k + 4) * *(const fastrl_lanes*)(y + k + 4);
             }
+        #pragma GCC unroll 4
         for (int r = 0; r < rows; r++) {
             fastrl_lanes sum = a[r] + b[r];
             double total = (sum[0] + sum[2]) + (sum[1] + sum[3]);
