@@ -19,6 +19,8 @@ typedef double fastrl_vector __attribute__((vector_size(8 * FASTRL_LANES), align
 /* A function that returns `dispatched` is compiled, with all that it calls, once for each instruction set. */
 #if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12 && !defined(__clang__)
 #define dispatched __attribute__((flatten, target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default"))) void
+#define has_avx512() __builtin_cpu_supports("avx512bw")
 #else
 #define dispatched void
+#define has_avx512() 0
 #endif

@@ -9,7 +9,7 @@ from libc.math cimport isnan
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memmove, memset
 
-from machine cimport LANES, dispatched, lanes, load, middle, prefetch, store, unaliased
+from machine cimport LANES, dispatched, has_avx512, lanes, load, middle, prefetch, store, unaliased
 from tiles cimport *
 
 from fastrl._core.views cimport *

@@ -229,8 +229,13 @@ cdef inline bint recur_wide(const Steps* steps, floating* out) noexcept nogil:
 
     It sums in the dtype of `out`. False if a result is not finite.
     """
+    # A block is one vector of flags. The processor follows short blocks back by itself, but long ones need prefetches.
+    return recur_by_blocks(steps, out, BLOCK) if has_avx512() else recur_by_blocks(steps, out, BLOCK // 2)
+
+
+cdef inline bint recur_by_blocks(const Steps* steps, floating* out, int64_t block) noexcept nogil:
     cdef floating[4 * TILE] spare
-    cdef floating[BLOCK] term, decay
+    cdef floating term, decay
     cdef const floating* later
     cdef Tile tile
     cdef int64_t k, first, count, start = steps.rewards.size, inner = start - steps.width
@@ -244,9 +249,10 @@ cdef inline bint recur_wide(const Steps* steps, floating* out) noexcept nogil:
         later = <floating*>ZEROS if last else out + start + steps.width
         first = count
         while first:
-            first = max(first - BLOCK, 0)
-            fetch_block(tile, first - DISTANCE // <int64_t>sizeof(floating), out + start)
-            terms(tile, first, BLOCK, &term[0], &decay[0], out)
-            for k in range(<int64_t>BLOCK):
-                out[start + first + k] = term[k] + decay[k] * later[first + k]
+            first = max(first - block, 0)
+            if block == BLOCK:
+                fetch_block(tile, first - DISTANCE // <int64_t>sizeof(floating), out + start)
+            for k in range(block):
+                terms(tile, first + k, 1, &term, &decay, out)
+                out[start + first + k] = term + decay * later[first + k]
     return all_finite(out, steps.width)
