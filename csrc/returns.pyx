@@ -20,6 +20,7 @@ cdef enum:
     NARROW = 7
     BLOCK = 64  # as many elements as the widest vector holds flags
     DISTANCE = 2048  # how many bytes ahead to prefetch
+    CACHED_STEPS = 1 << 15  # a column of so many stays in a core's own cache
     SHORT_HORIZON = 128  # over this many steps, rounding in float32 stays in the last digit or two
 
 cdef enum:

@@ -153,13 +153,21 @@ cdef inline bint scan_lanes(const double* term, const double* decay, double* y, 
     return all_finite(y, column)
 
 
-cdef inline bint scan_column(const double* term, const double* decay, double* y, int64_t count) noexcept nogil:
-    """The same for one column, whose lanes are successive steps. Two steps make a pair, and two pairs reach `later`."""
+cdef inline bint scan_column(
+    const double* term, const double* decay, double* y, int64_t count, const floating* rewards, const floating* out
+) noexcept nogil:
+    """The same for one column, whose lanes are successive steps. Two steps make a pair, and two pairs reach `later`.
+
+    Unless `rewards` is NULL, it fetches the next tile of that and of `out`, since memory is otherwise idle meanwhile.
+    """
     cdef lanes later = load(y + count), pair, factor
     cdef lanes next_pair = load(term + count) + load(decay + count) * load(term + count + 1)
     cdef lanes next_factor = load(decay + count) * load(decay + count + 1)
     while count >= LANES:
         count -= LANES
+        if rewards:
+            prefetch(rewards + count - TILE)
+            prefetch(out + count - TILE)
         pair = load(term + count) + load(decay + count) * load(term + count + 1)
         factor = load(decay + count) * load(decay + count + 1)
         later = (pair + factor * middle(pair, next_pair)) + (factor * middle(factor, next_factor)) * later
@@ -177,6 +185,7 @@ cdef inline void recur(Steps* steps, floating* out) noexcept nogil:
     cdef bint done, only_rewards = steps.lam == 1 and (
         steps.values.dtype == steps.next_values.dtype == steps.terminated.dtype == steps.truncated.dtype == ABSENT
     )
+    cdef bint long_column = only_rewards and steps.length > CACHED_STEPS
     for i in range(min(steps.rewards.size, <int64_t>TILE) if only_rewards else 0):
         decay[i] = steps.gamma
     while column < steps.width:
@@ -198,8 +207,10 @@ cdef inline void recur(Steps* steps, floating* out) noexcept nogil:
                 copy_rewards(steps, start, count, term, out)
             else:
                 fill_terms(steps, start, count, term, decay, out, BACKWARDS)
-            if width == 1:
-                done = scan_column(term, decay, y, count)
+            if width == 1 and long_column:
+                done = scan_column(term, decay, y, count, <floating*>steps.rewards.data + start, out + start)
+            elif width == 1:
+                done = scan_column(term, decay, y, count, <floating*>NULL, out)
             else:
                 done = width < BLOCK and scan_lanes(term, decay, y, count, width)
             if not done:
@@ -214,7 +225,7 @@ cdef inline void copy_rewards(
 ) noexcept nogil:
     cdef const floating* rewards = <floating*>steps.rewards.data + start
     cdef int64_t i, line = 64 // sizeof(floating)
-    if steps.rewards.dtype != dtype_of(out):
+    if steps.width == 1 or steps.rewards.dtype != dtype_of(out):
         convert_numbers(steps.rewards.data, steps.rewards.dtype, start, count, term)
         return
     for i in reversed(range(count // line)):

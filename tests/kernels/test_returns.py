@@ -8,7 +8,21 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastrl as rl
 
 # Every path through the kernels, and the edges of their tiles
-SHAPES = [(1,), (3,), (513,), (1100,), (1, 5), (300, 2), (140, 7), (70, 9), (33, 64), (140, 65), (23, 600), (2, 1030)]
+SHAPES = [
+    (1,),
+    (3,),
+    (513,),
+    (1100,),
+    (33_000,),
+    (1, 5),
+    (300, 2),
+    (140, 7),
+    (70, 9),
+    (33, 64),
+    (140, 65),
+    (23, 600),
+    (2, 1030),
+]
 
 
 def rollout(shape, dtype=np.float64, ends=0.03):
