@@ -1,8 +1,8 @@
 """Updates of tables: TD(0), Q-learning and Sarsa, and a checked entry to the Bellman sweep."""
 
 from cython cimport floating
-from libc.float cimport DBL_MAX
-from libc.math cimport fabs, isfinite
+from libc.math cimport isfinite
+from libc.stdint cimport INT64_MAX
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
@@ -70,6 +70,19 @@ cdef inline Tile read_tile(const Job* job, int64_t start, int64_t count, Spare* 
     return tile
 
 
+# These two answer in the top bit. AVX2 takes several instructions to compare unsigned numbers.
+
+cdef inline uint64_t beyond(uint64_t index, uint64_t size) noexcept nogil:
+    return index | (size - 1 - index)
+
+
+cdef inline uint64_t not_finite(double x) noexcept nogil:
+    """An exponent of all ones carries into the sign."""
+    cdef uint64_t bits
+    memcpy(&bits, &x, 8)
+    return (bits & INT64_MAX) + (1ULL << 52)
+
+
 cdef inline bint locate(Job job, int rule, Tile tile, int64_t count, size_t* entries, size_t* laters) noexcept nogil:
     """Find the address of each step's entry, and of what it bootstraps from. False if some step is not valid."""
     cdef size_t table = job.entries, later, ended
@@ -78,14 +91,14 @@ cdef inline bint locate(Job job, int rule, Tile tile, int64_t count, size_t* ent
     for i in range(count):
         s, a = tile.obs[i], 0 if rule == TD else tile.action[i]
         next_s, next_a = tile.next_obs[i], tile.next_action[i] if rule == SARSA else 0
-        invalid |= (s >= job.n_states) | (next_s >= job.n_states) | (not fabs(tile.reward[i]) <= DBL_MAX)
+        invalid |= beyond(s, job.n_states) | beyond(next_s, job.n_states) | not_finite(tile.reward[i])
         if rule != TD:
-            invalid |= (a >= job.n_actions) | (next_a >= job.n_actions)
+            invalid |= beyond(a, job.n_actions) | beyond(next_a, job.n_actions)
         entries[i] = table + s * job.state_stride + a * job.action_stride
         later = table + next_s * job.state_stride + next_a * job.action_stride
         ended = <int64_t>mask(tile.terminated[i])
         laters[i] = later & ~ended | <size_t>&ZERO & ended
-    return not invalid
+    return not invalid >> 63
 
 
 cdef inline bint learn(Job job, int rule, Tile tile, int64_t count, floating* errors) noexcept nogil:
@@ -136,10 +149,14 @@ cdef inline bint learn_all(const Job* job, floating* errors) noexcept nogil:
     cdef Tile tile
     cdef int64_t count, start = 0
     cdef bint valid = True
+    cdef Job packed = job[0]
+    packed.state_stride = sizeof(floating)
     while valid and start < job.errors.size:
         count = min(job.errors.size - start, <int64_t>TILE)
         tile = read_tile(job, start, count, &spare)
-        if job.rule == TD:  # a constant rule compiles to a loop of its own
+        if job.rule == TD and job.state_stride == sizeof(floating):  # constants compile to a loop of their own
+            valid = learn(packed, TD, tile, count, errors + start)
+        elif job.rule == TD:
             valid = learn(job[0], TD, tile, count, errors + start)
         elif job.rule == SARSA:
             valid = learn(job[0], SARSA, tile, count, errors + start)
