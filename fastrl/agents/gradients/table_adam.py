@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from ..._jit import Struct, Vector32, aligned_zeros, compiled, inlined
-from ..._jit.simd import emit_intrinsic
 from ...nn import Parameters, lanes
 from ...nn.vectors import LANES
 from .elementary import F
@@ -33,16 +32,6 @@ class TableAdam(Struct):
         self.rebind(mean_square=aligned_zeros(size, F), correction=aligned_zeros(size, F))
 
 
-@lanes._operation(lanes._LANES)
-def divide(code: Any, a: Any, b: Any) -> Any:
-    return code.builder.fdiv(a, b)
-
-
-@lanes._operation(lanes._LANES)
-def sqrt(code: Any, x: Any) -> Any:
-    return emit_intrinsic(code.builder, f"sqrt.v{LANES}f32", x.type, x)
-
-
 @compiled
 def table_adam_step(adam: TableAdam, table: Parameters, terms: Sum, factor: float, learning_rate: float) -> bool:
     """Step against the gradient `factor * terms`. If that is not finite, change nothing and return False."""
@@ -63,9 +52,9 @@ def table_adam_step(adam: TableAdam, table: Parameters, terms: Sum, factor: floa
             grads, rest = lanes.where_positive(excess, grads), lanes.where_positive(excess, REST)
             square = _move_towards(lanes_at(adam.mean_square, start), grads * grads, rest)
             correction = _move_towards(lanes_at(adam.correction, start), 1, rest)
-            size = sqrt(divide(square, lanes.maximum(correction, REST))) + EPS
+            size = lanes.sqrt(lanes.divide(square, lanes.maximum(correction, REST))) + EPS
             entries = lanes_at(table.params, start)
-            lanes.store(entries, 0, lanes.load(entries, 0) - learning_rate * divide(grads, size))
+            lanes.store(entries, 0, lanes.load(entries, 0) - learning_rate * lanes.divide(grads, size))
     return True
 
 
