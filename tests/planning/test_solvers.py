@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -379,13 +380,13 @@ def large_solution(_=None):
     return np.concatenate([best.values, best.policy, rl.evaluate_policy(mdp, best.policy, 0.95).values])
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # for forking a process that has threads
 def test_threads_and_forks_change_no_bit(monkeypatch):
     monkeypatch.setenv("FASTRL_NUM_THREADS", "1")
     serial = large_solution()
     monkeypatch.setenv("FASTRL_NUM_THREADS", "3")
     with ThreadPoolExecutor(2) as threads:
         assert_array_equal(list(threads.map(large_solution, range(2))), [serial] * 2)
+    warnings.filterwarnings("ignore", "This process .* is multi-threaded")  # a mark would lose to the module's
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert_array_equal(pool.apply_async(large_solution).get(60), serial)
 
