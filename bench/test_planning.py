@@ -39,6 +39,7 @@ CASES = {
     "tiny": ("dense", (10, 3), 0.95, ["mpi", "pi"]),
 }
 MAIN = list(CASES)[:4]
+GAUSS_SEIDEL = {"slippery_grid", "tandem_queues"}  # where mdpsolver is quicker with it than with its default update
 
 
 @functools.cache
@@ -102,7 +103,7 @@ def test_solve_against_mdpsolver(benchmark, race, name):
     began = time.perf_counter()
     peer = mdpsolver_model(P, R, gamma)
     built = time.perf_counter()
-    peer.solve(algorithm="mpi", tolerance=TOL)
+    peer.solve(algorithm="mpi", update="gs" if name in GAUSS_SEIDEL else "standard", tolerance=TOL)
     solved = time.perf_counter()
     mdp = rl.MDP.from_arrays(P, R)
     race(lambda: rl.solve(mdp, gamma, tol=TOL), target=2, rounds=3)
